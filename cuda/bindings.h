@@ -1,0 +1,29 @@
+#pragma once
+
+#include "cuda/grids.h"
+#include "ffi/handlers.h"
+
+namespace jaxacts {
+
+// What the CUDA module and the emulator both offer to Python.
+template <class Platform>
+void BindCudaKernels(nb::module_& module) {
+  BindHandlers<Platform>(module);
+  module.def("set_launch_parameters", [](int map_threads, int tile_rows, int row_threads) {
+    const auto is_block = [](int threads, int most) {
+      return threads > 0 && threads <= most && threads % kWarp == 0;
+    };
+    if (!is_block(map_threads, kMaxMapThreads) || !is_block(row_threads, kMaxRowThreads) ||
+        tile_rows < 1) {
+      throw nb::value_error(
+          "blocks must be whole warps within the kernels' launch bounds, and tile_rows positive");
+    }
+    launch_parameters = {map_threads, tile_rows, row_threads};
+  });
+  module.def("get_launch_parameters", [] {
+    const auto [map_threads, tile_rows, row_threads] = launch_parameters;
+    return nb::make_tuple(map_threads, tile_rows, row_threads);
+  });
+}
+
+}  // namespace jaxacts

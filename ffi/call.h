@@ -1,0 +1,88 @@
+// Reads the buffers and attributes of one custom call, and refuses those that do not fit.
+// docs/custom-calls.md is the format.
+#pragma once
+
+#include <initializer_list>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ops/kernel_table.h"
+#include "xla/ffi/api/ffi.h"
+
+namespace jaxacts {
+
+namespace ffi = xla::ffi;
+
+using Dims = std::vector<int64_t>;
+
+struct BadCall : std::invalid_argument {
+  using std::invalid_argument::invalid_argument;
+};
+
+struct Buffer {
+  void* data;
+  ffi::DataType dtype;
+  Dims dims;  // In the order of memory.
+};
+
+class Call {
+ public:
+  Call(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes);
+
+  template <class T>
+  T Attribute(std::string_view name) const {
+    auto value = attributes_.get<T>(name);
+    if (!value.has_value()) {
+      throw BadCall("the attribute '" + std::string(name) + "' is missing or has the wrong type");
+    }
+    return *value;
+  }
+
+  template <class T>
+  T Attribute(std::string_view name, T fallback) const {
+    return attributes_.contains(name) ? Attribute<T>(name) : fallback;
+  }
+
+  // The position in `choices` of a string attribute, whose default is the first.
+  size_t Choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
+
+  // These take the buffers in turn. The first operand sets the dtype and shape of the others.
+  Buffer NextOperand(const char* role);
+  Buffer NextResult(const char* role);
+  void* Operand(const char* role, ffi::DataType dtype, const Dims& dims);
+  void* Result(const char* role, ffi::DataType dtype, const Dims& dims);
+  bool HasOperand() const { return next_operand_ < operands_.size(); }
+  bool HasResult() const { return next_result_ < results_.size(); }
+  void ExpectNoMore() const;
+
+ private:
+  Buffer InMemoryOrder(ffi::AnyBuffer buffer, const char* role) const;
+
+  ffi::RemainingArgs operands_;
+  ffi::RemainingRets results_;
+  ffi::Dictionary attributes_;
+  size_t next_operand_ = 0, next_result_ = 0;
+};
+
+void Expect(const Buffer& buffer, const char* role, ffi::DataType dtype, const Dims& dims);
+
+// The significand bits of one of the four supported dtypes, and the dtype of its arithmetic.
+int Digits(ffi::DataType dtype);
+ffi::DataType Arithmetic(ffi::DataType dtype);
+
+int64_t Product(const Dims& dims, size_t begin, size_t end);
+Dims With(Dims dims, size_t axis, int64_t size);
+
+// A call that has passed every check. `run` is null if there is nothing to compute.
+template <class Work>
+struct Job {
+  const char* (*run)(const Work&, void* context);
+  Work work;
+};
+
+Job<MapWork> DecodeMap(Call& call, Direction direction);
+Job<RowWork> DecodeRows(Call& call, Direction direction);
+
+}  // namespace jaxacts

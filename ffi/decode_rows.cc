@@ -1,0 +1,85 @@
+// The calls of the softmax family.
+#include "ffi/call.h"
+
+namespace jaxacts {
+namespace {
+
+const RowKernel& Find(std::string_view function, Direction direction, Save save, int digits) {
+  const auto [begin, end] = Kernels().rows.equal_range(function);
+  if (begin == end) throw BadCall("unknown function '" + std::string(function) + "'");
+  if (direction == Direction::kForward) save = Save::kInput;
+  for (auto entry = begin; entry != end; ++entry) {
+    const RowKernel& kernel = entry->second;
+    if (kernel.direction == direction && kernel.save == save && kernel.digits == digits)
+      return kernel;
+  }
+  throw BadCall(std::string(function) + " has no kernel for this direction and save");
+}
+
+// Walks the axes from the innermost, and merges those that advance through `where` as one.
+void DescribeWhere(const Buffer& where, const Dims& dims, size_t row_axis, RowWork& work) {
+  Dims expected = dims;
+  for (size_t axis = 0; axis < dims.size() && axis < where.dims.size(); ++axis) {
+    if (where.dims[axis] == 1) expected[axis] = 1;
+  }
+  Expect(where, "where", ffi::PRED, expected);
+  work.where = static_cast<const uint8_t*>(where.data);
+  Broadcast& rows = work.where_rows;
+  for (size_t axis = dims.size(); axis-- > 0;) {
+    const int64_t stride = expected[axis] == 1 ? 0 : Product(expected, axis + 1, dims.size());
+    const int last = rows.rank - 1;
+    if (axis == row_axis) {
+      work.where_stride = stride;
+    } else if (last >= 0 &&
+               (dims[axis] == 1 || stride == rows.strides[last] * rows.sizes[last].value)) {
+      rows.sizes[last] = MakeDivisor(rows.sizes[last].value * dims[axis]);
+    } else if (dims[axis] != 1) {
+      if (rows.rank == Broadcast::kMaxRank) throw BadCall("where is broadcast along too many axes");
+      rows.sizes[rows.rank] = MakeDivisor(dims[axis]);
+      rows.strides[rows.rank++] = stride;
+    }
+  }
+}
+
+}  // namespace
+
+Job<RowWork> DecodeRows(Call& call, Direction direction) {
+  const auto function = call.Attribute<std::string_view>("function");
+  const auto save = Save(call.Choice("save", {"input", "output"}));
+  const Buffer x = call.NextOperand("x");
+  const RowKernel& kernel = Find(function, direction, save, Digits(x.dtype));
+  const size_t rank = x.dims.size(), axis = call.Attribute<int64_t>("axis");
+  if (axis >= rank) throw BadCall("'axis' is out of range for x");
+  const bool backward = direction == Direction::kBackward, is_loss = function == "cross_entropy";
+  const ffi::DataType real = Arithmetic(x.dtype);
+  const Dims per_row = With(x.dims, axis, 1);
+
+  RowWork work;
+  work.x = x.data;
+  work.outer = Product(x.dims, 0, axis);
+  work.length = x.dims[axis];
+  work.inner = Product(x.dims, axis + 1, rank);
+  if (is_loss) {
+    if (work.length == 0) throw BadCall("cross_entropy needs at least one class");
+    work.labels = static_cast<const int32_t*>(call.Operand("labels", ffi::S32, per_row));
+    const auto take = backward ? &Call::Operand : &Call::Result;
+    if (!backward) work.loss = call.Result("loss", real, per_row);
+    work.peak = (call.*take)("peak", real, per_row);
+    work.total = (call.*take)("total", real, per_row);
+    if (backward) work.loss = call.Operand("dloss", real, per_row);
+  } else if (backward) {
+    work.dy = call.Operand("dy", x.dtype, x.dims);
+  }
+  if (call.HasOperand()) DescribeWhere(call.NextOperand("where"), x.dims, axis, work);
+  if (backward || !is_loss) work.out = call.Result(backward ? "dx" : "y", x.dtype, x.dims);
+  if (call.HasResult()) {
+    const Buffer scratch = call.NextResult("scratch");
+    if (scratch.dims.size() == rank) work.scratch_size = scratch.dims[axis];
+    Expect(scratch, "scratch", real, With(x.dims, axis, work.scratch_size));
+    work.scratch = scratch.data;
+  }
+  call.ExpectNoMore();
+  return {Product(x.dims, 0, rank) ? kernel.run : nullptr, work};
+}
+
+}  // namespace jaxacts

@@ -1,0 +1,25 @@
+// Cuts an elementwise problem into contiguous spans, for any pass, dtype and instruction set.
+#pragma once
+
+#include "ops/signature.h"
+
+namespace jaxacts {
+
+// A span's length is a multiple of this: the widest vector, and two bytes of mask.
+inline constexpr int kSpanStep = 16;
+
+struct Span {
+  const void *x[2], *dy, *columns[2];
+  void *y, *dx[2], *sums[2];  // A span adds to its sums.
+  uint8_t* mask;
+};
+
+struct SpanKernel {
+  void (*run)(const void* pass, const Span& span, int64_t length);
+  const void* pass;
+  int element_bytes;
+};
+
+void DriveMap(const SpanKernel& kernel, const MapWork& work, void* pool);
+
+}  // namespace jaxacts

@@ -1,0 +1,17 @@
+add_kernel_module(_cpu cpu/module.cc cpu/levels.cc cpu/map_driver.cc cpu/parallel.cc)
+target_include_directories(_cpu PRIVATE cpu/host)
+
+function(add_cpu_level level)
+  add_library(cpu_${level} OBJECT cpu/kernels.cc)
+  target_include_directories(cpu_${level} PRIVATE cpu/host)
+  target_compile_definitions(cpu_${level} PRIVATE JAXACTS_LEVEL=k${level})
+  target_compile_options(cpu_${level} PRIVATE -O2 -ffp-contract=fast -fno-math-errno ${ARGN})
+  target_link_libraries(_cpu PRIVATE cpu_${level})
+endfunction()
+
+add_cpu_level(Scalar -DJAXACTS_FLOAT64)
+add_cpu_level(Baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_cpu_level(Avx2 -mavx2 -mfma -mf16c)
+  add_cpu_level(Avx512 -mavx512f -mavx512dq -mavx512bw -mavx512vl -mfma -mf16c)
+endif()

@@ -1,0 +1,12 @@
+# Links cuda/ into a target, compiled as C++ with tests/emulator/ in the place of cuda/device/.
+function(link_emulated_kernels target)
+  target_sources(${target} PRIVATE ${cuda_host_sources} "${root}/tests/emulator/threads.cc")
+  target_include_directories(${target} PRIVATE "${root}/tests/emulator")
+  foreach(digits IN LISTS all_digits)
+    add_library(emulated_${digits} OBJECT "${root}/tests/emulator/kernels.cc")
+    target_include_directories(emulated_${digits} PRIVATE "${root}/tests/emulator")
+    target_compile_definitions(emulated_${digits} PRIVATE JAXACTS_DIGITS=${digits})
+    target_compile_options(emulated_${digits} PRIVATE -ffp-contract=off -fno-strict-aliasing ${ARGN})
+    target_link_libraries(${target} PRIVATE emulated_${digits})
+  endforeach()
+endfunction()

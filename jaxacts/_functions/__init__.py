@@ -1,0 +1,1 @@
+"""The public functions: a signature and a docstring each, over jaxacts/_wiring."""

@@ -1,0 +1,1 @@
+"""From a public function down to XLA: differentiation rules, primitives and custom calls."""

@@ -1,0 +1,148 @@
+"""Three primitives that serve every Operation, and their rules.
+
+They are primitives rather than `ffi_call`s so that kernel or reference is chosen at lowering, when
+the platform is known, and so that they can be transposed, batched and sharded.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.interpreters import ad, batching, mlir, xla
+
+from jaxacts._wiring.backends import check_demand, choose_backend
+from jaxacts._wiring.custom_call import Emitter
+from jaxacts._wiring.operation import Arrays, Operation
+
+forward_p = Primitive("jaxacts_forward")  # inputs -> y, extras
+pullback_p = Primitive("jaxacts_pullback")  # residuals, dy -> cotangents
+pushforward_p = Primitive("jaxacts_pushforward")  # residuals, tangents -> dy
+
+
+def _split(primitive: Primitive, op: Operation, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The residuals, and the operands in which a pullback or a pushforward is linear."""
+    count = 1 if primitive is pullback_p else op.arity
+    return list(args[:-count]), list(args[-count:])
+
+
+def _reference(primitive: Primitive, op: Operation, *args: Array) -> list[Array]:
+    if primitive is forward_p:
+        return list(op.forward(args))
+    residuals, linear = _split(primitive, op, args)
+    if primitive is pullback_p:
+        return list(op.pullback(residuals, *linear))
+    return [op.pushforward(residuals, linear)]
+
+
+def _lower(
+    primitive: Primitive,
+    platform: str,
+    ctx: mlir.LoweringRuleContext,
+    *args: ir.Value,
+    op: Operation,
+) -> Any:
+    types: Any = ctx.avals_in
+    backend = choose_backend(op.implementation, platform)
+    # Checked here and not at the call, which cannot see an axis that vmap adds.
+    symbolic = any(jax.export.is_symbolic_dim(size) for t in types for size in t.shape)
+    obstacle = "the shape is symbolic" if symbolic else op.obstacle(types)
+    check_demand(op.implementation, obstacle)
+    has_kernel = primitive is not pushforward_p and not (op.higher_order and op.saves_output)
+    if backend is None or obstacle or types[0].size == 0 or not has_kernel:
+        return mlir.lower_fun(partial(_reference, primitive, op), multiple_results=True)(ctx, *args)
+    return op.emit(Emitter(ctx, backend), args, backward=primitive is pullback_p)
+
+
+def _batch(
+    primitive: Primitive, axis: Any, args: Arrays, dims: Sequence[int | None], op: Operation
+) -> tuple[Arrays, Sequence[int | None]]:
+    if set(dims) == {None} or (op.treats_axes_alike and len(set(dims)) == 1):
+        results = primitive.bind(*args, op=op)
+        return results, [dims[0]] * len(results)
+
+    def to_front(arg: Array, dim: int | None) -> Array:
+        if dim is None and arg.dtype == bool:
+            return arg[None]  # The kernels broadcast `where` themselves.
+        return batching.bdim_at_front(arg, dim, axis.size, mesh_axis=axis.explicit_mesh_axis)
+
+    results = primitive.bind(
+        *map(to_front, args, dims), op=op.replace(batch_rank=op.batch_rank + 1)
+    )
+    return results, [0] * len(results)
+
+
+def _pushforward(op: Operation, residuals: Arrays, tangents: Sequence[Any]) -> Array:
+    primitive = pullback_p if op.is_symmetric else pushforward_p
+    return primitive.bind(*residuals, *map(ad.instantiate_zeros, tangents), op=op)[0]
+
+
+def _forward_jvp(
+    primals: Arrays, tangents: Sequence[Any], op: Operation
+) -> tuple[Arrays, list[Any]]:
+    # Only higher derivatives get here. With a saved output they pass through y's tangent and divide
+    # by the slope again in _linear_jvp, so both must use the very same slope.
+    outputs = forward_p.bind(*primals, op=op)
+    residuals = op.residuals(primals, outputs)
+    dy = _pushforward(op.replace(higher_order=True), residuals, tangents[: op.arity])
+    return outputs, [dy, *(ad.Zero(jax.typeof(extra).to_tangent_aval()) for extra in outputs[1:])]
+
+
+def _linear_jvp(
+    primitive: Primitive, primals: Arrays, tangents: Sequence[Any], op: Operation
+) -> tuple[Arrays, Arrays]:
+    residuals, linear = _split(primitive, op, primals)
+    residual_tangents, linear_tangents = _split(primitive, op, tangents)
+    terms = []
+    if any(type(tangent) is not ad.Zero for tangent in linear_tangents):
+        terms.append(primitive.bind(*residuals, *map(ad.instantiate_zeros, linear_tangents), op=op))
+    moving = {
+        index: tangent
+        for index, tangent in enumerate(residual_tangents)
+        if type(tangent) is not ad.Zero and tangent.dtype != jax.dtypes.float0
+    }
+    if moving:
+
+        def along(moved: dict[int, Array]) -> list[Array]:
+            args = (moved.get(index, residual) for index, residual in enumerate(residuals))
+            return _reference(primitive, op.replace(higher_order=True), *args, *linear)
+
+        terms.append(jax.jvp(along, ({index: residuals[index] for index in moving},), (moving,))[1])
+    results = primitive.bind(*primals, op=op)
+    if not terms:
+        return results, list(map(jnp.zeros_like, results))
+    return results, terms[0] if len(terms) == 1 else list(map(jnp.add, *terms))
+
+
+def _transpose(
+    primitive: Primitive, cotangents: Sequence[Any], *args: Any, op: Operation
+) -> list[Any]:
+    residuals, linear = _split(primitive, op, args)
+    if primitive is pullback_p:
+        results = [_pushforward(op, residuals, cotangents)]
+    else:
+        results = pullback_p.bind(*residuals, ad.instantiate_zeros(cotangents[0]), op=op)
+    wanted = (
+        r if ad.is_undefined_primal(arg) else None for r, arg in zip(results, linear, strict=True)
+    )
+    return [None] * len(residuals) + list(wanted)
+
+
+forward_p.def_abstract_eval(lambda *types, op: list(op.forward_types(types)))
+pullback_p.def_abstract_eval(lambda *types, op: list(op.pullback_types(types[:-1])))
+pushforward_p.def_abstract_eval(lambda *types, op: [op.pushforward_type(types[: -op.arity])])
+ad.primitive_jvps[forward_p] = _forward_jvp
+for _primitive in (pullback_p, pushforward_p):
+    ad.primitive_jvps[_primitive] = partial(_linear_jvp, _primitive)
+    ad.primitive_transposes[_primitive] = partial(_transpose, _primitive)
+for _primitive in (forward_p, pullback_p, pushforward_p):
+    _primitive.multiple_results = True
+    _primitive.def_impl(partial(xla.apply_primitive, _primitive))  # For jax.disable_jit().
+    batching.fancy_primitive_batchers[_primitive] = partial(_batch, _primitive)
+    mlir.register_lowering(_primitive, partial(_lower, _primitive, "other than cpu and cuda"))
+    for _platform in ("cpu", "cuda"):
+        mlir.register_lowering(_primitive, partial(_lower, _primitive, _platform), _platform)

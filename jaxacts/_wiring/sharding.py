@@ -1,0 +1,63 @@
+"""What is known, at tracing or at lowering, of how an array is split across devices."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+from jax import Array
+from jax.core import ShapedArray
+from jax.typing import DTypeLike
+
+
+def partitions(aval: ShapedArray) -> tuple[Any, ...]:
+    return tuple(aval.sharding.spec.update(reduced=frozenset(), unreduced=frozenset()))
+
+
+def explicit_shards(aval: ShapedArray, axis: int) -> int:
+    """Into how many parts the type splits an axis. Automatic sharding is not in the type."""
+    names = partitions(aval)[axis] or ()
+    return math.prod(
+        aval.sharding.mesh.shape[n] for n in (names if isinstance(names, tuple) else [names])
+    )
+
+
+def select_axes(aval: ShapedArray, axes: Sequence[int], dtype: DTypeLike) -> ShapedArray:
+    """The type of an array that has only some of another's axes."""
+    sharding = aval.sharding.update(spec=jax.P(*(partitions(aval)[axis] for axis in axes)))
+    shape = tuple(aval.shape[axis] for axis in axes)
+    return aval.update(
+        shape=shape, dtype=jax.numpy.dtype(dtype), sharding=sharding, weak_type=False
+    )
+
+
+def shard_like(array: Array, like: Array, axes: Sequence[int]) -> Array:
+    """Gives `array` the explicit sharding of some of `like`'s axes, where it is not broadcast."""
+    sharding: Any = jax.typeof(like).sharding
+    sizes = zip(axes, array.shape, strict=True)
+    spec = jax.P(
+        *(
+            partitions(jax.typeof(like))[axis] if size == like.shape[axis] else None
+            for axis, size in sizes
+        )
+    )
+    if tuple(spec) == partitions(jax.typeof(array)):
+        return array
+    return jax.sharding.reshard(array, sharding.update(spec=spec))
+
+
+def with_reduced(array: Array, axes: frozenset[Any]) -> Array:
+    sharding = jax.typeof(array).sharding
+    if sharding.spec.reduced == axes:
+        return array
+    return jax.sharding.reshard(array, sharding.update(spec=sharding.spec.update(reduced=axes)))
+
+
+def vary_alike(arrays: Sequence[Array]) -> tuple[Array, ...]:
+    """Inside shard_map, marks every array as varying wherever one does."""
+    varying = [jax.typeof(array).manual_axis_type.varying for array in arrays]
+    missing = [frozenset().union(*varying) - own for own in varying]
+    return tuple(
+        jax.lax.pcast(array, tuple(sorted(axes, key=str)), to="varying") if axes else array
+        for array, axes in zip(arrays, missing, strict=True)
+    )

@@ -1,0 +1,13 @@
+"""Dense layers for Flax that fuse their bias into the activation.
+
+`jaxacts.layers.linen` and `jaxacts.layers.nnx` import Flax, and so load only on first use.
+"""
+
+import importlib as _importlib
+import types as _types
+
+
+def __getattr__(name: str) -> _types.ModuleType:
+    if name not in ("linen", "nnx"):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return _importlib.import_module(f"{__name__}.{name}")

@@ -1,0 +1,203 @@
+"""Checks and then times one workload, or one training step, in each framework."""
+
+import math
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+import jaxacts
+from benchmarks import h100, models, workloads
+from benchmarks.timing import Timer, in_turn, jax_timer, torch_timer
+from benchmarks.workloads import Workload
+from examples import gpt2
+
+Record = dict[str, Any]
+
+
+class Rules(NamedTuple):
+    implementation: str
+    pytorch: tuple[str, ...]  # Of "eager" and "compiled".
+    jax_nn: bool
+    rounds: int
+
+
+class Entry(NamedTuple):
+    name: str
+    results: list[Any]  # y, and then the gradients.
+    forward: Timer
+    backward: Timer
+
+
+def _bytes(tree: Any) -> int:
+    return sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
+
+
+def _jax_entries(
+    workload: Workload, inputs: list[Array], dy: Array, rules: Rules, timer: Callable[..., Timer]
+) -> Iterator[Entry]:
+    for save in workload.saves:
+        function = partial(workload.ours, jaxacts, save=save, implementation=rules.implementation)
+        y, pullback = jax.vjp(function, *inputs)
+
+        def forward(*args: Array, function: Callable[..., Array] = function) -> list[Array]:
+            # With the mask or the row sums that training would write, but no copy of x or y.
+            y, pullback = jax.vjp(function, *args)
+            shapes = [arg.shape for arg in args]
+            return [
+                y,
+                *(
+                    leaf
+                    for leaf in jax.tree.leaves(pullback)
+                    if leaf.shape not in shapes and leaf.dtype != bool
+                ),
+            ]
+
+        backward = timer(lambda pullback, dy: pullback(dy), pullback, dy)
+        yield Entry(f"jaxacts, save={save}", [y, *pullback(dy)], timer(forward, *inputs), backward)
+    if rules.jax_nn and (theirs := workload.jax_nn):
+        # From the inputs in one fusion, which is quicker than reading jax.nn's several residuals.
+        def gradients(dy: Array, *args: Array) -> Any:
+            return jax.vjp(theirs, *args)[1](dy)
+
+        results = [jax.jit(theirs)(*inputs), *jax.jit(gradients)(dy, *inputs)]
+        yield Entry("jax.nn", results, timer(theirs, *inputs), timer(gradients, dy, *inputs))
+
+
+def _torch_entry(workload: Workload, inputs: list[Array], dy: Array, mode: str) -> Entry:
+    import torch
+    import torch._functorch.config
+
+    torch._functorch.config.donated_buffer = False  # The backward pass runs more than once.
+    torch.compiler.reset()
+    *tensors, cotangent = (torch.from_dlpack(array).clone() for array in (*inputs, dy))
+    tensors = [tensor.requires_grad_() for tensor in tensors]
+
+    def eager(*args: Any) -> Any:
+        assert workload.pytorch is not None
+        return workload.pytorch(torch.nn.functional, *args)
+
+    function = torch.compile(eager, dynamic=False) if mode == "compiled" else eager
+    y = function(*tensors)
+    backward = partial(torch.autograd.grad, y, tensors, cotangent, retain_graph=True)
+    results = [result.detach().float().cpu().numpy() for result in (y, *backward())]
+    timers = (torch_timer(call, y.is_cuda) for call in (partial(function, *tensors), backward))
+    return Entry(f"PyTorch, {mode}", results, *timers)
+
+
+@jax.jit
+def _distance(got: list[Array], want: list[Array]) -> Array:
+    pairs = zip(got, want, strict=True)
+    return jnp.stack(
+        [jnp.linalg.norm((a - b).ravel()) / jnp.linalg.norm(b.ravel()) for a, b in pairs]
+    ).max()
+
+
+def run_workload(workload: Workload, dtype: str, rules: Rules) -> Record:
+    keys = iter(jax.random.split(jax.random.key(0), 3))
+    inputs = [jax.random.normal(next(keys), shape, dtype) for shape in workload.shapes]
+    if workload.name in ("log", "log1mexp", "sqrt", "reciprocal"):
+        inputs = [jnp.abs(x) + 0.1 for x in inputs]
+    y = jax.eval_shape(workloads.reference(workload), *inputs)
+    dy = jax.random.normal(next(keys), y.shape, y.dtype)
+
+    @jax.jit
+    def exact(dy: Array, *args: Array) -> list[Array]:
+        y, pullback = jax.vjp(
+            workloads.reference(workload), *(arg.astype(jnp.float32) for arg in args)
+        )
+        return [y, *pullback(dy.astype(jnp.float32))]
+
+    # A chain's results all stay in memory.
+    chain = min(100, max(2, (1 << 29) // _bytes(inputs))) if rules.implementation == "cuda" else 1
+    timer = partial(jax_timer, chain=chain)
+    entries = list(_jax_entries(workload, inputs, dy, rules, timer))
+    entries += [
+        _torch_entry(workload, inputs, dy, mode) for mode in rules.pytorch if workload.pytorch
+    ]
+    want = exact(dy, *inputs)
+    errors = {entry.name: float(_distance(entry.results, want)) for entry in entries}
+    # Only a gross error counts here. The tests hold the accuracy contract.
+    right = [
+        entry for entry in entries if errors[entry.name] < (1e-3 if dtype == "float32" else 5e-2)
+    ]
+
+    # The least that each direction must move, and a copy that moves as much.
+    moved = {"forward": _bytes([inputs, dy]), "backward": _bytes([inputs, inputs, dy])}
+    timers = {(e.name, direction): getattr(e, direction) for e in right for direction in moved}
+    for direction, size in moved.items():
+        timers["copy", direction] = timer(jnp.negative, jnp.ones(math.ceil(size / 8), jnp.float32))
+    seconds: dict[str, dict[str, float]] = {}
+    for (name, direction), value in in_turn(timers, rules.rounds).items():
+        seconds.setdefault(name, {})[direction] = value
+    wrong = {name: error for name, error in errors.items() if name not in seconds}
+    return {
+        "name": workload.name,
+        "dtype": dtype,
+        "shape": workload.shapes[0],
+        "bytes": moved,
+        "seconds": seconds,
+        "wrong": wrong,
+    }
+
+
+def training_steps(
+    size: models.Size, gpt2_config: dict[str, int] | None
+) -> dict[str, dict[str, models.Step]]:
+    mlp = partial(models.mlp, size=size, scan=True)
+    steps = {
+        f"{name} MLP": {
+            "jax.nn": mlp(getattr(jax.nn, name)),
+            "jax.checkpoint": mlp(getattr(jax.nn, name), recompute=True),
+            **{
+                f"jaxacts, save={s}": mlp(partial(jaxacts.get(name), save=s))
+                for s in workloads.BOTH
+            },
+        }
+        for name in ("gelu", "relu")
+    }
+    if gpt2_config is not None:
+        functions = {"jax.nn": gpt2.JAX_NN, "jaxacts, save=output": gpt2.JAXACTS}
+        steps["GPT-2"] = {
+            name: models.gpt2_small(f, **gpt2_config) for name, f in functions.items()
+        }
+    return steps
+
+
+def run_step(name: str, steps: dict[str, models.Step], rules: Rules) -> Record:
+    random = np.random.default_rng(0)
+
+    def fill(spec: jax.ShapeDtypeStruct) -> Array:
+        if spec.dtype == jnp.int32:
+            return jnp.asarray(random.integers(64, size=spec.shape), spec.dtype)
+        return jnp.asarray(random.standard_normal(spec.shape, np.float32) * 0.02, spec.dtype)
+
+    arguments = jax.tree.map(fill, steps["jax.nn"].arguments)
+    with jaxacts.options(implementation=rules.implementation):  # type: ignore[arg-type]
+        compiled = {
+            label: jax.jit(step.run).lower(*arguments).compile() for label, step in steps.items()
+        }
+        results = {
+            label: jax.tree.map(partial(jnp.asarray, dtype=jnp.float32), run(*arguments)[1])
+            for label, run in compiled.items()
+        }
+        errors = {
+            label: gpt2.relative_distance(result, results["jax.nn"])
+            for label, result in results.items()
+        }
+        wrong = {label: error for label, error in errors.items() if not error < 0.1}
+        timers = {
+            label: jax_timer(step.run, *arguments)
+            for label, step in steps.items()
+            if label not in wrong
+        }
+        seconds = in_turn(timers, rules.rounds)
+    peak = {
+        label: h100.scratch_bytes(run) + _bytes([arguments, arguments[0]])
+        for label, run in compiled.items()
+    }
+    return {"name": name, "seconds": seconds, "peak_bytes": peak, "wrong": wrong}

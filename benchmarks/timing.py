@@ -1,0 +1,88 @@
+"""Times JAX and PyTorch calls on the device, without Python's dispatch."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+# Each returns the seconds that one call took, on average over a few.
+Timer = Callable[[], float]
+
+_SECONDS_PER_SAMPLE = 0.02
+
+
+def chained(function: Callable[..., Any], count: int) -> Callable[..., jax.Array]:
+    """`count` calls in one GPU program, one after another, so that one dispatch serves them all.
+
+    The barriers keep XLA from merging the calls, and from fusing them with what reads the results.
+    """
+
+    def run(*args: Any) -> jax.Array:
+        corners = []
+        for _ in range(count):
+            args, results = jax.lax.optimization_barrier((args, function(*args)))
+            corners += [
+                leaf[(0,) * leaf.ndim].astype(jnp.float32) for leaf in jax.tree.leaves(results)
+            ]
+        return jnp.stack(corners)
+
+    return run
+
+
+def _repeating(run: Callable[[int], float]) -> Timer:
+    """Warms up, and then finds how many repeats make a sample."""
+    run(1)
+    repeats = min(1000, math.ceil(_SECONDS_PER_SAMPLE / (run(2) / 2)))
+    return lambda: run(repeats) / repeats
+
+
+def jax_timer(function: Callable[..., Any], *args: Any, chain: int = 1) -> Timer:
+    jitted = jax.jit(chained(function, chain) if chain > 1 else function)
+    on_gpu = next(iter(jax.tree.leaves(args)[0].devices())).platform != "cpu"
+
+    def run(repeats: int) -> float:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            result = jitted(*args)
+            if not on_gpu:  # A GPU's stream keeps calls in order while Python runs ahead.
+                jax.block_until_ready(result)
+        jax.block_until_ready(result)
+        return (time.perf_counter() - start) / chain
+
+    return _repeating(run)
+
+
+def torch_timer(call: Callable[[], Any], on_gpu: bool) -> Timer:
+    import torch
+
+    def on_host(repeats: int) -> float:
+        start = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        return time.perf_counter() - start
+
+    if not on_gpu:
+        return _repeating(on_host)
+
+    def on_device(repeats: int = 20) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        # Keeps the GPU busy for some 20 ms, while Python queues every call behind it.
+        torch.cuda._sleep(40_000_000)
+        start.record()
+        on_host(repeats)
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) / 1000 / repeats
+
+    on_device(2)
+    return on_device
+
+
+def in_turn(timers: Mapping[Any, Timer], rounds: int) -> dict[Any, float]:
+    """Medians. Taking turns spreads any drift of the machine over all of them."""
+    samples = [{key: timer() for key, timer in timers.items()} for _ in range(rounds)]
+    return {key: statistics.median(sample[key] for sample in samples) for key in timers}

@@ -1,0 +1,167 @@
+"""What the speed benchmark times: each function in jaxacts, in jax.nn and in PyTorch."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+import jaxacts
+from tests.support.contract import INPUT_ONLY
+from tests.support.exact import DEFAULT_CASES
+
+Shape = tuple[int, ...]
+BOTH = ("input", "output")
+
+
+class Workload(NamedTuple):
+    name: str
+    shapes: tuple[Shape, ...]  # Of the differentiable inputs.
+    ours: Callable[..., jax.Array]  # Takes a module, jaxacts or its reference, and then the inputs.
+    jax_nn: Callable[..., jax.Array] | None
+    pytorch: Callable[..., Any] | None  # Takes torch.nn.functional, and then the inputs.
+    saves: tuple[str, ...] = ("input",)
+
+
+def named(function: str, **fixed: Any) -> Callable[..., Any]:
+    return lambda module, *args, **settings: getattr(module, function)(*args, **fixed, **settings)
+
+
+def common(shape: Shape) -> Iterator[Workload]:
+    for name, exact in (("gelu", False), ("exact gelu", True)):
+        theirs = (
+            partial(jax.nn.gelu, approximate=not exact),
+            named("gelu", approximate="none" if exact else "tanh"),
+        )
+        yield Workload(name, (shape,), named("gelu", approximate=not exact), *theirs, BOTH)
+    for name in ("silu", "mish", "softplus"):
+        yield Workload(name, (shape,), named(name), getattr(jax.nn, name), named(name), BOTH)
+    yield softmax(shape)
+
+
+def other_elementwise(shape: Shape) -> Iterator[Workload]:
+    for case in DEFAULT_CASES:
+        if case.name not in (
+            "gelu",
+            "silu",
+            "swish",
+            "mish",
+            "softplus",
+            "hard_swish",
+            "ceil",
+            "floor",
+            "round",
+        ):
+            name = case.name
+            theirs = (
+                None if name == "pow" else getattr(jax.nn, name, None) or getattr(jnp, name, None)
+            )
+            pytorch = named(name) if name in ("relu", "sigmoid", "tanh", "elu") else None
+            yield Workload(
+                name, (shape,), named(name), theirs, pytorch, BOTH[: 2 - (name in INPUT_ONLY)]
+            )
+
+
+def softmax(shape: Shape, axis: int = -1, function: str = "softmax") -> Workload:
+    name = function if axis == -1 else f"{function}, axis {axis}"
+    theirs = partial(getattr(jax.nn, function), axis=axis), named(function, dim=axis)
+    return Workload(name, (shape,), named(function, axis=axis), *theirs, BOTH)
+
+
+def causal_softmax(shape: Shape) -> Workload:
+    where = np.tri(shape[-1], dtype=bool)
+    return Workload(
+        "causal softmax",
+        (shape,),
+        named("softmax", where=where),
+        partial(jax.nn.softmax, where=where),
+        None,
+        BOTH,
+    )
+
+
+def cross_entropy(shape: Shape) -> Workload:
+    labels = np.arange(shape[0], dtype=np.int32) * 7 % shape[1]
+
+    def with_optax(x: jax.Array) -> jax.Array:
+        return optax.softmax_cross_entropy_with_integer_labels(x.astype(jnp.float32), labels)
+
+    def with_pytorch(functional: Any, x: Any) -> Any:
+        import torch
+
+        return functional.cross_entropy(
+            x.float(), torch.arange(len(x), device=x.device) * 7 % shape[1], reduction="none"
+        )
+
+    ours = named("softmax_cross_entropy_with_integer_labels", labels=labels)
+    return Workload("cross-entropy", (shape,), ours, with_optax, with_pytorch)
+
+
+def fused(shape: Shape) -> Iterator[Workload]:
+    columns, half = shape[-1:], shape[-1] // 2
+    yield Workload(
+        "gelu with bias",
+        (shape, columns),
+        lambda module, x, b, **settings: module.gelu(x, bias=b, **settings),
+        lambda x, b: jax.nn.gelu(x + b),
+        lambda functional, x, b: functional.gelu(x + b, approximate="tanh"),
+        BOTH,
+    )
+    yield Workload(
+        "swiglu",
+        (shape, shape),
+        named("swiglu"),
+        lambda gate, up: jax.nn.silu(gate) * up,
+        lambda functional, gate, up: functional.silu(gate) * up,
+    )
+    yield Workload(
+        "packed swiglu",
+        (shape,),
+        named("swiglu"),
+        lambda x: jax.nn.silu(x[:, :half]) * x[:, half:],
+        lambda functional, x: functional.silu(x[:, :half]) * x[:, half:],
+    )
+    yield Workload("glu", (shape,), named("glu"), jax.nn.glu, named("glu"))
+    yield Workload("prelu", (shape, columns), named("prelu"), jax.nn.leaky_relu, named("prelu"))
+
+
+def rows(elements: int) -> Iterator[Workload]:
+    def of_length(length: int) -> Shape:
+        return max(1, elements // length), length
+
+    for length in (128, 1024, 16384, 50257, 262144):
+        yield softmax(of_length(length))
+    yield softmax(of_length(50257), function="log_softmax")
+    yield softmax((max(1, elements // (64 * 1024)), 64, 32, 32), axis=1)
+    yield causal_softmax((max(1, elements // 256**2), 256, 256))
+    for length in (1000, 50257, 262144):
+        yield cross_entropy(of_length(length))
+
+
+def suite(name: str, large: Shape) -> list[Workload]:
+    """`large` is (rows, 4096)."""
+    if name == "sizes":
+        rows_, width = large
+        shapes = [
+            (1, 256),
+            *(
+                [(rows_ // 64, width), (rows_ // 8, width)]
+                if rows_ > 1024
+                else [(10 * rows_, width)]
+            ),
+        ]
+        return [next(common(shape)) for shape in shapes]
+    builders: dict[str, Callable[[], Iterator[Workload]]] = {
+        "common": partial(common, large),
+        "fused": partial(fused, large),
+        "rows": partial(rows, large[0] * large[1]),
+        "elementwise": partial(other_elementwise, large),
+    }
+    return list(builders[name]())
+
+
+def reference(workload: Workload) -> Callable[..., jax.Array]:
+    return partial(workload.ours, jaxacts.reference)

@@ -1,0 +1,112 @@
+"""GPT-2 in Flax, with either jaxacts's or jax.nn's and optax's functions."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+import jaxacts
+
+
+class Functions(NamedTuple):
+    gelu: Callable[..., Array]
+    softmax: Callable[..., Array]
+    cross_entropy: Callable[..., Array]
+
+
+def _optax_loss(logits: Array, labels: Array) -> Array:
+    return optax.softmax_cross_entropy_with_integer_labels(logits.astype(jnp.float32), labels)
+
+
+JAX_NN = Functions(jax.nn.gelu, jax.nn.softmax, _optax_loss)
+JAXACTS = Functions(
+    partial(jaxacts.gelu, save="output"),
+    jaxacts.softmax,
+    jaxacts.softmax_cross_entropy_with_integer_labels,
+)
+
+
+class Config(NamedTuple):
+    """The defaults are GPT-2 small."""
+
+    functions: Functions
+    dtype: Any = jnp.float32
+    vocabulary: int = 50257
+    positions: int = 1024
+    width: int = 768
+    heads: int = 12
+    layers: int = 12
+
+
+def _layer_norm(config: Config, name: str) -> nn.Module:
+    # Recomputed in the backward pass, where it would otherwise keep several float32 arrays.
+    return nn.remat(nn.LayerNorm)(epsilon=1e-5, dtype=config.dtype, name=name)
+
+
+class Block(nn.Module):
+    config: Config
+
+    @nn.compact
+    def __call__(self, h: Array, _: None) -> tuple[Array, None]:
+        config, (batch, length, width) = self.config, h.shape
+        dense = partial(nn.Dense, dtype=config.dtype)
+
+        qkv = dense(3 * width, name="attn.c_attn")(_layer_norm(config, "ln_1")(h))
+        q, k, v = (part.reshape(batch, length, config.heads, -1) for part in jnp.split(qkv, 3, -1))
+        scores = jnp.einsum("bqhd,bkhd->bhqk", q * q.shape[-1] ** -0.5, k)
+        attention = config.functions.softmax(scores, where=np.tri(length, dtype=bool))
+        mixed = jnp.einsum("bhqk,bkhd->bqhd", attention, v).reshape(h.shape)
+        h += dense(width, name="attn.c_proj")(mixed)
+
+        hidden = config.functions.gelu(
+            dense(4 * width, name="mlp.c_fc")(_layer_norm(config, "ln_2")(h))
+        )
+        return h + dense(width, name="mlp.c_proj")(hidden), None
+
+
+class GPT2(nn.Module):
+    config: Config
+
+    @nn.compact
+    def __call__(self, tokens: Array) -> Array:
+        """The mean loss of predicting each token from those before it."""
+        config, inputs = self.config, tokens[:, :-1]
+        words = nn.Embed(config.vocabulary, config.width, dtype=config.dtype, name="wte")
+        places = nn.Embed(config.positions, config.width, dtype=config.dtype, name="wpe")
+        h = words(inputs) + places(jnp.arange(inputs.shape[1]))
+        blocks = nn.scan(
+            Block, variable_axes={"params": 0}, split_rngs={"params": True}, length=config.layers
+        )
+        h, _ = blocks(config, name="h")(h, None)
+        logits = words.attend(_layer_norm(config, "ln_f")(h))
+        return config.functions.cross_entropy(logits, tokens[:, 1:]).mean()
+
+
+def from_hugging_face(tensors: Mapping[str, np.ndarray], layers: int) -> dict[str, Any]:
+    """The variables of GPT2, from the tensors of a Hugging Face checkpoint."""
+
+    def module(name: str, read: Callable[[str], np.ndarray]) -> dict[str, np.ndarray]:
+        weight = "scale" if name.startswith("ln_") else "kernel"
+        return {weight: read(f"{name}.weight"), "bias": read(f"{name}.bias")}
+
+    def stacked(name: str) -> np.ndarray:
+        return np.stack([tensors[f"h.{layer}.{name}"] for layer in range(layers)])
+
+    in_block = ("ln_1", "attn.c_attn", "attn.c_proj", "ln_2", "mlp.c_fc", "mlp.c_proj")
+    params = {
+        "h": {name: module(name, stacked) for name in in_block},
+        "ln_f": module("ln_f", tensors.__getitem__),
+        **{name: {"embedding": tensors[f"{name}.weight"]} for name in ("wte", "wpe")},
+    }
+    return {"params": params}
+
+
+def relative_distance(a: Any, b: Any) -> float:
+    """‖a − b‖ / ‖b‖ over all the leaves of two trees."""
+    return float(optax.tree.norm(optax.tree.sub(a, b)) / optax.tree.norm(b))

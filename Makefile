@@ -1,0 +1,84 @@
+# Every target sets up what it needs, in .venv.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+
+# With a GPU: build for that card, and install CUDA JAX. Without: build for the H100, whose programs
+# the tests compile and inspect, and keep JAX from looking for a GPU.
+DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
+ifneq ($(DRIVER_CUDA),)
+  CUDA_MAJOR := $(if $(filter 12,$(DRIVER_CUDA)),12,13)
+  ARCHITECTURES ?= $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader | tr -d . | sort -u | paste -sd';');90
+  JAX := jax[cuda$(CUDA_MAJOR)]
+else
+  ARCHITECTURES ?= 90
+  JAX := jax
+  export JAX_PLATFORMS ?= cpu
+endif
+
+NATIVE := $(shell find cmake cpu cuda ffi ops tests/emulator -type f) CMakeLists.txt
+CXX_SOURCES = $(shell find cpu cuda ffi ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
+EXTRA = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$(1)'], sep='\n')"
+
+.PHONY: demo test lint format build coefficients accuracy memory machine-code speed gpu-check docs check-install
+
+demo: build
+	$(BIN)/python -m examples.digits
+
+test: build $(VENV)/has-test $(VENV)/has-plugin
+	$(BIN)/python -m pytest -n auto --maxprocesses=8 --dist=worksteal -q $(TESTS)
+
+lint: $(VENV)/has-lint $(VENV)/has-examples
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	$(BIN)/mypy
+
+format: $(VENV)/has-lint
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+	$(BIN)/clang-format -i $(CXX_SOURCES)
+
+coefficients: $(VENV)/has-test
+	$(BIN)/python -m scripts.fit_coefficients
+	$(MAKE) format
+
+accuracy memory machine-code speed: build $(VENV)/has-test $(VENV)/has-plugin
+	$(BIN)/python -m benchmarks.$(subst -,_,$@) $(ARGS)
+
+docs: build $(VENV)/has-test
+	$(BIN)/python -m scripts.function_table
+
+check-install:
+	$(PYTHON) scripts/check_install.py $(ARGS)
+
+# Needs no network: it uses the Python and the packages that are there.
+gpu-check:
+	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
+
+build: $(VENV)/has-build $(VENV)/has-examples
+
+$(VENV)/has-tools: build_backend.py
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q --upgrade pip
+	$(BIN)/pip install -q '$(JAX)' scikit-build-core nanobind cmake ninja
+	$(BIN)/python -c "import build_backend as b; print(*b.compiler_requirements(), sep='\n')" > $@.txt
+	test -z "$$(cat $@.txt)" || $(BIN)/pip install -q -r $@.txt
+	touch $@
+
+$(VENV)/has-build: $(VENV)/has-tools $(NATIVE) pyproject.toml
+	@echo "Compiling the kernels. The first time, this takes about three minutes on two cores."
+	JAXACTS_EMULATOR=1 $(BIN)/pip install -q --no-build-isolation --no-deps -e . \
+	  -C 'build-dir=$(abspath $(VENV))/build' -C 'cmake.define.CMAKE_CUDA_ARCHITECTURES=$(ARCHITECTURES)'
+	touch $@
+
+# XLA's GPU compiler, which also runs without a GPU. It must match jaxlib.
+$(VENV)/has-plugin: $(VENV)/has-tools
+	$(BIN)/pip install -q "jax-cuda$(or $(CUDA_MAJOR),13)-plugin==$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)')"
+	touch $@
+
+$(VENV)/has-%: $(VENV)/has-tools pyproject.toml
+	$(call EXTRA,$*) > $@.txt
+	$(BIN)/pip install -q -r $@.txt
+	touch $@

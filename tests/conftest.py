@@ -1,0 +1,69 @@
+import os
+import shutil
+
+import pytest
+
+HAS_GPU = shutil.which("nvidia-smi") is not None and os.path.exists("/dev/nvidiactl")
+os.environ.setdefault("JAX_PLATFORMS", "cuda,cpu" if HAS_GPU else "cpu")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # Workers share the GPU.
+for variable in ("JAXACTS_SAVE", "JAXACTS_IMPLEMENTATION"):
+    os.environ.pop(variable, None)
+
+import hypothesis  # noqa: E402
+import jax  # noqa: E402
+
+jax.config.update("jax_num_cpu_devices", 8)
+jax.config.update("jax_default_matmul_precision", "highest")
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=25,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    default = "reference,cpu,emulator" + (",cuda" if HAS_GPU else "")
+    parser.addoption("--implementations", default=default, help="those to test, by commas")
+
+
+@pytest.hookimpl(trylast=True)  # Varies fastest, so that tests in a row can share expected values.
+def pytest_generate_tests(metafunc):
+    # A module that was not built is not left out, so its tests fail.
+    chosen = metafunc.config.getoption("implementations").split(",")
+    if "implementation" in metafunc.fixturenames:
+        if metafunc.definition.get_closest_marker("kernels"):
+            chosen = [name for name in chosen if name != "reference"]
+        metafunc.parametrize("implementation", chosen, indirect=True)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "implementation" in item.fixturenames:
+            item.add_marker("implementation")
+
+
+@pytest.fixture
+def implementation(request):
+    """An implementation's name, with JAX's default device one that can run it."""
+    with jax.default_device(jax.devices("cuda" if request.param == "cuda" else "cpu")[0]):
+        yield request.param
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64():
+        yield
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _compilation(request):
+    # Compiling dominates the suite's time. Modules about numerics or compiled code opt out.
+    optimized = request.node.get_closest_marker("optimized") is not None
+    jax.config.update("jax_disable_most_optimizations", not optimized)
+    yield
+    # Thousands of live executables would exhaust the process's memory maps.
+    jax.clear_caches()

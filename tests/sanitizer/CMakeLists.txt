@@ -1,0 +1,27 @@
+# The kernels under AddressSanitizer, without Python or XLA. tests/test_sanitizer.py builds this.
+cmake_minimum_required(VERSION 3.26)
+project(jaxacts_sanitizer LANGUAGES CXX)
+include(../../cmake/ops.cmake)
+include(../../cmake/emulator.cmake)
+
+add_compile_options(-fsanitize=address)
+add_link_options(-fsanitize=address)
+add_library(checks OBJECT checks.cc ${ops_sources})
+
+add_executable(emulated emulated.cc)
+target_link_libraries(emulated PRIVATE checks)
+link_emulated_kernels(emulated -O0)
+# The sanitizer cannot follow the scheduler from stack to stack.
+set_source_files_properties("${root}/tests/emulator/threads.cc" PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=address")
+
+# No functor touches memory, so two that have every pass between them stand for all on the CPU.
+add_executable(host host.cc "${root}/cpu/map_driver.cc")
+target_link_libraries(host PRIVATE checks)
+target_include_directories(host PRIVATE "${root}/cpu/host")
+foreach(level Baseline Scalar)
+  add_library(host_${level} OBJECT "${root}/cpu/kernels.cc")
+  target_include_directories(host_${level} BEFORE PRIVATE few "${root}/cpu/host")
+  target_compile_definitions(host_${level} PRIVATE JAXACTS_LEVEL=k${level})
+  target_link_libraries(host PRIVATE host_${level})
+endforeach()
+target_compile_definitions(host_Scalar PRIVATE JAXACTS_FLOAT64)

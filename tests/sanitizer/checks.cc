@@ -1,0 +1,159 @@
+#include "tests/sanitizer/checks.h"
+
+#include <sanitizer/asan_interface.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+#include <vector>
+
+namespace jaxacts {
+namespace {
+
+// The buffers of one run. Misaligned ones start one element past a 16-byte boundary.
+class Arena {
+ public:
+  explicit Arena(bool misaligned) : misaligned_(misaligned) {}
+  ~Arena() { std::for_each(blocks_.begin(), blocks_.end(), std::free); }
+
+  // Bytes that make finite numbers of either sign in every float format, or flags.
+  void* Input(int64_t count, int size, unsigned keep = 0xbf) {
+    auto* bytes = static_cast<uint8_t*>(Allocate(count, size));
+    for (int64_t i = 0; i < count * size; ++i) {
+      seed_ = seed_ * 1664525 + 1013904223;
+      bytes[i] = (seed_ >> 24 | 0x3c) & keep;
+    }
+    return bytes;
+  }
+
+  // The two runs start from different bytes, so one that is never written shows as a difference.
+  void* Output(int64_t count, int size) {
+    void* data = std::memset(Allocate(count, size), misaligned_ ? 0x55 : 0xff, count * size);
+    outputs_.emplace_back(static_cast<const char*>(data), count * size);
+    return data;
+  }
+
+  void* Allocate(int64_t count, int size) {
+    const int skipped = misaligned_ ? size : 0;
+    blocks_.push_back(std::malloc(skipped + count * size));
+    ASAN_POISON_MEMORY_REGION(blocks_.back(), skipped);
+    return static_cast<char*>(blocks_.back()) + skipped;
+  }
+
+  std::vector<std::string> Results() const { return {outputs_.begin(), outputs_.end()}; }
+
+ private:
+  bool misaligned_;
+  uint32_t seed_ = 1;
+  std::vector<void*> blocks_;
+  std::vector<std::string_view> outputs_;
+};
+
+int ElementSize(int digits) { return digits <= 11 ? 2 : digits == 24 ? 4 : 8; }
+
+struct MapShape {
+  int64_t groups, rows, width, mask_run;
+};
+
+std::vector<std::string> RunMap(const MapKernel& kernel, MapShape shape, bool misaligned) {
+  const MapSignature signature = kernel.signature;
+  const int size = ElementSize(kernel.digits), wide = std::max(size, 4);
+  const bool backward = signature.direction == Direction::kBackward;
+  const bool masked = signature.save == Save::kMask,
+             has_columns = signature.columns != Columns::kNone;
+  const int64_t count = shape.groups * shape.rows * shape.width;
+  Arena arena(misaligned);
+  MapWork work{.width = count, .mask_run = masked ? shape.mask_run : 8, .parameters = {0.25, 0.75}};
+  if (has_columns || (signature.arity == 2 && shape.rows > 1)) {
+    work.groups = shape.groups, work.rows = shape.rows, work.width = shape.width;
+    work.halves = signature.arity;
+  }
+  for (int h = 0; h < signature.arity; ++h) {
+    const bool is_second_half = h == 1 && work.halves == 2;
+    work.x[h] = is_second_half ? static_cast<const char*>(work.x[0]) + work.width * size
+                               : arena.Input(count * work.halves, size);
+    if (!backward) continue;
+    work.dx[h] = is_second_half ? static_cast<char*>(work.dx[0]) + work.width * size
+                                : arena.Output(count * work.halves, size);
+  }
+  if (backward) work.dy = arena.Input(count, size);
+  if (!backward) work.y = arena.Output(count, size);
+  if (masked) {
+    const int64_t bytes = count / shape.mask_run * ((shape.mask_run + 7) / 8);
+    work.mask = static_cast<uint8_t*>(backward ? arena.Input(bytes, 1) : arena.Output(bytes, 1));
+  }
+  if (has_columns) {
+    const int64_t columns = work.groups * work.halves * work.width;
+    work.columns = arena.Input(columns, wide);
+    // Five rows leave the last of four slots empty.
+    if (backward) work.slots = 4, work.sums = arena.Output(work.slots * columns, wide);
+  }
+  Require(kernel.run(work, nullptr) == nullptr, kernel.function, "the launch failed");
+  return arena.Results();
+}
+
+void RunRows(const RowKernel& kernel, std::array<int64_t, 3> shape, bool misaligned,
+             bool has_where) {
+  const int size = ElementSize(kernel.digits), wide = std::max(size, 4);
+  const auto [outer, length, inner] = shape;
+  const int64_t rows = outer * inner, count = rows * length;
+  const bool is_loss = std::string_view(kernel.function) == "cross_entropy";
+  Arena arena(misaligned);
+  RowWork work{.x = arena.Input(count, size), .outer = outer, .length = length, .inner = inner};
+  if (kernel.direction == Direction::kBackward || !is_loss) work.out = arena.Output(count, size);
+  if (kernel.direction == Direction::kBackward && !is_loss) work.dy = arena.Input(count, size);
+  work.scratch_size = 4 * (length / (inner == 1 ? 2048 : 256) + 2);
+  work.scratch = arena.Allocate(rows * work.scratch_size, wide);
+  if (has_where) {  // One flag for each position, shared by all rows.
+    work.where = static_cast<const uint8_t*>(arena.Input(length, 1, 1));
+    work.where_stride = 1;
+  }
+  if (is_loss) {
+    auto* labels = static_cast<int32_t*>(arena.Allocate(rows, 4));
+    const int32_t choices[] = {int32_t(length - 1), int32_t(length), INT32_MIN, 0, -1, INT32_MAX};
+    for (int64_t row = 0; row < rows; ++row) labels[row] = choices[row % 6];
+    work.labels = labels;
+    for (void** array : {&work.loss, &work.peak, &work.total}) *array = arena.Input(rows, wide);
+  }
+  Require(kernel.run(work, nullptr) == nullptr, kernel.function, "the launch failed");
+  for (const std::string& result : arena.Results()) {
+    const std::string untouched(size, misaligned ? 0x55 : 0xff);
+    for (size_t at = 0; at < result.size(); at += size) {
+      Require(result.compare(at, size, untouched) != 0, kernel.function,
+              "an element was not written");
+    }
+  }
+}
+
+}  // namespace
+
+void Require(bool holds, const char* function, const char* problem) {
+  if (holds) return;
+  std::fprintf(stderr, "%s: %s\n", function, problem);
+  std::exit(1);
+}
+
+void CheckEveryKernel() {
+  for (const auto& [function, kernel] : Kernels().maps) {
+    for (MapShape shape :
+         {MapShape{1, 1, 1, 1}, {1, 1, 4107, 4107}, {2, 5, 26, 13}, {2, 19, 40, 8}}) {
+      Require(RunMap(kernel, shape, false) == RunMap(kernel, shape, true), kernel.function,
+              "aligned and misaligned buffers give different bytes");
+    }
+  }
+  using Shape = std::array<int64_t, 3>;
+  for (const auto& [function, kernel] : Kernels().rows) {
+    int turn = 0;
+    for (Shape shape :
+         {Shape{7, 1, 1}, {7, 67, 1}, {3, 1024, 1}, {3, 15001, 1}, {2, 5, 3}, {1, 601, 17}}) {
+      RunRows(kernel, shape, false, ++turn % 2 == 0);
+      if (shape[1] < 2000) RunRows(kernel, shape, true, turn % 2 == 1);
+    }
+  }
+  std::printf("%zu kernels are clean\n", Kernels().maps.size() + Kernels().rows.size());
+}
+
+}  // namespace jaxacts

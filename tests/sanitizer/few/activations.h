@@ -1,0 +1,5 @@
+#pragma once
+
+#include "ops/activations/piecewise_linear.h"
+
+#define JAXACTS_ACTIVATIONS Relu, LeakyRelu

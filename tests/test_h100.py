@@ -1,0 +1,108 @@
+"""Programs and kernels compiled for an H100, with no device."""
+
+import re
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxacts
+from benchmarks import h100, machine_code, memory, models, timing
+from examples import gpt2
+from tests.support.tools import value_and_pullback
+
+pytestmark = pytest.mark.optimized
+loss = jaxacts.softmax_cross_entropy_with_integer_labels
+
+CALLS = {
+    "mish": (jaxacts.mish, [(512, 1024)]),
+    "mask": (partial(jaxacts.gelu, save="output"), [(512, 1024)]),
+    "ragged-mask": (partial(jaxacts.gelu, save="output"), [(512, 1001)]),
+    "bias": (lambda x, b: jaxacts.gelu(x, bias=b), [(8, 1031, 1024), (1024,)]),
+    "swiglu": (jaxacts.swiglu, [(512, 1024)] * 2),
+    "packed": (jaxacts.swiglu, [(512, 6840)]),
+    "glu": (partial(jaxacts.glu, axis=1), [(8, 64, 32, 32)]),
+    "softmax": (jaxacts.softmax, [(512, 50257)]),
+    "channels": (partial(jaxacts.log_softmax, axis=1), [(8, 1000, 32, 32)]),
+    "causal": (partial(jaxacts.softmax, where=np.tri(256, dtype=bool)), [(8, 12, 256, 256)]),
+    "loss": (partial(loss, labels=np.arange(512)), [(512, 50257)]),
+}
+
+
+@pytest.mark.parametrize("function, shapes", CALLS.values(), ids=CALLS)
+def test_one_call_each_way_and_no_large_temporary(function, shapes):
+    inputs = [jax.ShapeDtypeStruct(shape, jnp.bfloat16) for shape in shapes]
+    compiled = h100.compile_on_one(
+        value_and_pullback(function), jax.eval_shape(function, *inputs), *inputs
+    )
+    assert [call.split("_")[-1] for call in h100.custom_calls(compiled)] == ["backward", "forward"]
+    assert h100.scratch_bytes(compiled) < 2 * inputs[0].size / 7
+    assert len(re.findall(r'function = "\w+"', compiled.as_text())) == 2
+
+
+def test_a_preference_for_the_cpu_leaves_the_gpu_its_kernels():
+    x = jax.ShapeDtypeStruct((8,), jnp.float32)
+    with jaxacts.options(implementation="cpu"):
+        assert h100.custom_calls(h100.compile_on_one(jaxacts.relu, x)) == [
+            "cuda_elementwise_forward"
+        ]
+    with pytest.raises(ValueError, match="'cpu' is not possible: it runs on the CPU"):
+        h100.compile_on_one(partial(jaxacts.relu, implementation="cpu"), x)
+
+
+@pytest.mark.parametrize("scan, most", [(True, 0.30), (False, 0.45)])
+def test_memory_of_the_gelu_mlp(scan, most):
+    ours, theirs = (
+        memory.with_cublas(models.mlp(gelu, memory.SIZE, scan=scan))
+        for gelu in (partial(jaxacts.gelu, save="output"), jax.nn.gelu)
+    )
+    assert ours <= most * theirs
+
+
+def test_memory_of_the_swiglu_mlp():
+    ours, theirs = (
+        memory.with_cublas(models.mlp(swiglu, memory.GATED_SIZE, scan=True, gated=True))
+        for swiglu in (jaxacts.swiglu, memory.plain_swiglu)
+    )
+    assert ours <= 0.60 * theirs
+
+
+def test_memory_of_gpt2():
+    ours, theirs = (memory.on_h100(models.gpt2_small(f)) for f in (gpt2.JAXACTS, gpt2.JAX_NN))
+    assert ours <= 0.62 * theirs
+
+
+@pytest.mark.parametrize("function", [jaxacts.silu, jax.nn.silu, jnp.negative])
+def test_the_benchmark_s_chain_keeps_every_call_whole(function):
+    x = jax.ShapeDtypeStruct((512, 1024), jnp.bfloat16)
+    entry = h100.compile_on_one(timing.chained(function, 5), x).as_text().split("ENTRY")[1]
+    assert len(re.findall(r"= bf16\[512,1024\]\S* (?:fusion|custom-call)\(", entry)) == 5
+    assert " copy(" not in entry
+
+
+def test_machine_code():
+    kernels = machine_code.read_kernels()
+    narrow = [k for k in kernels if k.type != "double" and k.function not in ("Sin", "Cos")]
+    elementwise = [k for k in narrow if k.is_elementwise]
+    assert len(elementwise) > 500
+    assert not [k for k in elementwise if k.stack_bytes or {*k.loads, *k.stores} != {16}]
+    assert not [k for k in narrow if k.uses_double]
+
+    budgets = {
+        "Forward": 20,
+        "ForwardWithMask": 20,
+        "BackwardFromInput": 28,
+        "BackwardFromOutput": 36,
+        "BackwardFromMask": 36,
+    }
+    tuned = [
+        k
+        for k in elementwise
+        if k.type == "__nv_bfloat16" and k.function in machine_code.XLA and k.kind in budgets
+    ]
+    assert len(tuned) == 28
+    assert not [
+        (k.function, k.kind, k.per_element) for k in tuned if k.per_element > budgets[k.kind]
+    ]

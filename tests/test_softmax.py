@@ -1,0 +1,250 @@
+"""The softmax family against long double arithmetic, and against optax."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxacts
+from tests.support.contract import DTYPES, excess, last_place, variants, widen
+from tests.support.tools import assert_close, each_dtype, launches, normal, value_and_pullback
+
+pytestmark = pytest.mark.usefixtures("x64")
+loss = jaxacts.softmax_cross_entropy_with_integer_labels
+
+
+class Rows:
+    """The exact results for some rows, and the contract's bound on each."""
+
+    def __init__(self, x, dy, axis, where):
+        self.dtype, self.axis = x.dtype, axis
+        self.delta, self.floor = (
+            (32 * 2.0**-52, 1e-300) if x.dtype == np.float64 else (32 * 2.0**-23, 1e-35)
+        )
+        wide = np.longdouble if x.dtype == np.float64 else np.float64
+        self.kept = np.broadcast_to(True if where is None else where, x.shape)
+        self.x = widen(x).astype(wide)
+        self.dy = np.where(self.kept, widen(dy), 0).astype(wide)
+        with np.errstate(all="ignore"):
+            masked = np.where(self.kept, self.x, -np.inf)
+            self.peak = masked.max(axis, keepdims=True)
+            self.shifted = masked - self.peak
+            self.log_total = np.log(self.sum(np.exp(self.shifted)))
+            self.log_p = np.where(self.kept, self.shifted - self.log_total, -np.inf)
+            self.p = np.exp(self.log_p)
+
+    def sum(self, array):
+        return array.sum(self.axis, keepdims=True)
+
+    def max(self, array):
+        return np.abs(array).max(self.axis, keepdims=True)
+
+    def check(self, what, got, want, scale, dtype=None):
+        dtype = dtype or self.dtype
+        assert (got.dtype, got.shape) == (dtype, want.shape)
+        allowed = self.delta * np.nan_to_num(scale, posinf=0) + self.floor
+        allowed = allowed + (last_place(want, dtype) if dtype.itemsize == 2 else 0)
+        worst = excess(widen(got), want, allowed, dtype).max()
+        assert worst <= 1, f"{what}: {worst:.3g} times the allowed error"
+
+    def check_softmax(self, y, dx, save):
+        with np.errstate(invalid="ignore"):
+            self.check("softmax", y, self.p, (1 + np.abs(self.shifted)) * self.p)
+        # From the output, the gradient is that of the rounded y.
+        p = self.p if save == "input" else widen(y).astype(self.p.dtype)
+        mean = self.sum(p * self.dy) / np.where(self.sum(p) == 0, 1, self.sum(p))
+        want = np.where(self.kept, p * (self.dy - mean), 0)
+        self.check(f"softmax' from {save}", dx, want, self.max(p) * self.max(self.dy))
+
+    def check_log_softmax(self, y, dx, save):
+        self.check("log_softmax", y, self.log_p, 1 + np.abs(self.log_p))
+        p = self.p if save == "input" else Rows(np.asarray(y), self.dy, self.axis, self.kept).p
+        want = np.where(self.kept, self.dy - p * self.sum(self.dy), 0)
+        scale = self.max(self.dy) + self.max(p) * self.sum(np.abs(self.dy))
+        self.check(f"log_softmax' from {save}", dx, want, scale)
+
+    def check_loss(self, got, dx, labels, dloss):
+        labels, dloss = (np.expand_dims(a, self.axis) for a in (labels, widen(dloss)))
+        counted = self.kept.any(self.axis, keepdims=True)
+        with np.errstate(invalid="ignore"):
+            want = self.peak - np.take_along_axis(self.x, labels, self.axis) + self.log_total
+        want = np.where(counted, want, 0).squeeze(self.axis)
+        self.check("loss", got, want, 1 + np.abs(want), np.promote_types(self.dtype, np.float32))
+        one_hot = np.indices(self.x.shape)[self.axis] == labels
+        self.check("loss'", dx, np.where(counted, (self.p - one_hot) * dloss, 0), np.abs(dloss))
+
+
+def check_family(x, axis, where, implementation, every_variant=False):
+    dy = normal(x.shape, x.dtype, seed=1, scale=1)
+    has_loss = isinstance(axis, int)
+    rows = np.delete(x.shape, axis)
+    labels = np.random.default_rng(2).integers(x.shape[axis], size=rows) if has_loss else None
+    dloss = normal(rows, np.promote_types(x.dtype, np.float32), seed=3)
+
+    @jax.jit
+    def run(x, dy, where):
+        settings = {"axis": axis, "where": where, "implementation": implementation}
+        results = {
+            (name, save): value_and_pullback(partial(jaxacts.get(name), save=save, **settings))(
+                dy, x
+            )
+            for name in ("softmax", "log_softmax")
+            for save in ("input", "output")
+        }
+        return results, has_loss and value_and_pullback(partial(loss, labels=labels, **settings))(
+            dloss, x
+        )
+
+    exact = Rows(x, dy, axis, where)
+    for _ in variants(implementation) if every_variant or implementation == "cpu" else [None]:
+        results, loss_results = run(x, dy, where)
+        for (name, save), got in results.items():
+            getattr(exact, f"check_{name}")(*got, save)
+        if has_loss:
+            exact.check_loss(*loss_results, labels, dloss)
+
+
+def lengths(dtype):
+    """Both sides of each switch in cuda/grids.cc: teams that grow past a warp, and cut rows."""
+    pack = 16 // dtype.itemsize
+    switches = [8 * pack, 32 * 3 * pack, 32 * 7 * pack, 256 * 3 * pack, 256 * 7 * pack]
+    return [n + step for n in switches for step in (0, pack + 1)]
+
+
+@pytest.mark.parametrize(
+    "dtype, length",
+    [(DTYPES[0], n) for n in [1, 2, 7, 8, *lengths(DTYPES[0]), 50_257, 262_144]]
+    + [(DTYPES[1], n) for n in (5, 1001, 70_001)]
+    + [(DTYPES[2], n) for n in [3, *lengths(DTYPES[2])[1::2], 262_144]]
+    + [(DTYPES[3], n) for n in (1, 19, 450, 20_001)],
+    ids=str,
+)
+def test_rows_of_any_length(dtype, length, implementation):
+    rows = 2 if length > 5000 else 11
+    check_family(
+        normal((rows, length), dtype, scale=4),
+        -1,
+        None,
+        implementation,
+        every_variant=length == 1001,
+    )
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("length, kernels", [(7 * 1024 * 2, 1), (7 * 1024 * 2 + 2, 3)])
+def test_many_long_rows_stay_whole_while_they_fit(length, kernels, implementation):
+    x = normal((128, length), np.float64)
+    before = launches() if implementation == "emulator" else None
+    y = jaxacts.softmax(x, implementation=implementation).block_until_ready()
+    assert implementation != "emulator" or launches() - before == kernels
+    exact = Rows(x, x, -1, None)
+    exact.check("softmax", y, exact.p, (1 + np.abs(exact.shifted)) * exact.p)
+
+
+@pytest.mark.parametrize(
+    "shape, axis, dtype",
+    [
+        ((2, 3, 5, 7), 1, DTYPES[0]),
+        ((2, 17, 40), 1, DTYPES[1]),
+        ((3, 300, 3), 1, DTYPES[2]),
+        ((1025, 33), 0, DTYPES[0]),
+        ((5000, 2), 0, DTYPES[3]),
+        ((3, 4, 5, 8), (1, 2), DTYPES[2]),
+        ((3, 4, 5, 8), (3, 1), DTYPES[2]),
+        ((3, 4, 5), (0, 1, 2), DTYPES[0]),
+    ],
+    ids=str,
+)
+def test_other_axes(shape, axis, dtype, implementation):
+    where = normal((1, *shape[1:]), seed=4) > -1
+    check_family(normal(shape, dtype, scale=4), axis, None, implementation)
+    check_family(normal(shape, dtype, scale=4), axis, where, implementation)
+
+
+@each_dtype
+@pytest.mark.parametrize("length", [96, 15_003])
+def test_hostile_rows(length, dtype, implementation):
+    x = normal((9, length), dtype)
+    where = np.ones(x.shape, bool)
+    x[0, 1:] = -np.inf
+    x[1, : length * 3 // 4] = -np.inf
+    x[2, 5] = np.nan
+    x[3] = np.linspace(-60, 60, length)  # The peak rises all the way.
+    x[4] += 30_000
+    x[5] = float(jnp.finfo(dtype).min)
+    where[6] = False
+    x[7, ::2], where[7, ::2] = np.nan, False
+    x[8] = -np.inf
+    check_family(x[:8], -1, where[:8], implementation)
+    assert np.isnan(widen(jaxacts.softmax(x[8], implementation=implementation))).all()
+
+
+@given(st.data())
+@pytest.mark.kernels
+def test_any_broadcast_of_where(implementation, data):
+    shape = data.draw(
+        st.lists(st.sampled_from([1, 2, 3, 8, 72]), min_size=1, max_size=4).filter(
+            lambda s: np.prod(s) < 4000
+        )
+    )
+    axis = data.draw(st.integers(-len(shape), len(shape) - 1))
+    where = normal([data.draw(st.sampled_from([1, n])) for n in shape], seed=5) > -1
+    x, dy = normal(shape), normal(shape, seed=1)
+    softmax = partial(jaxacts.softmax, axis=axis, where=where, implementation=implementation)
+    Rows(x, dy, axis, where).check_softmax(*jax.jit(value_and_pullback(softmax))(dy, x), "output")
+
+
+@pytest.mark.parametrize(
+    "axis, where_shape", [(-1, None), (1, (3, 5)), (0, (3, 4, 5)), ((2, 1), (3, 4, 5))], ids=str
+)
+def test_the_loss_agrees_with_optax(axis, where_shape, implementation):
+    x = normal((3, 4, 5))
+    labels = np.random.default_rng(0).integers(
+        np.prod(np.take(x.shape, axis)), size=np.delete(x.shape, axis)
+    )
+    where = None if where_shape is None else normal(where_shape, seed=1) > -1.5
+    dloss = normal(labels.shape, seed=2)
+    ours, theirs = (
+        value_and_pullback(partial(f, labels=labels, axis=axis, where=where))(dloss, x)
+        for f in (
+            partial(loss, implementation=implementation),
+            optax.softmax_cross_entropy_with_integer_labels,
+        )
+    )
+    assert_close(ours, jax.tree.map(jnp.nan_to_num, theirs))
+
+
+@pytest.mark.parametrize("classes", [7, 20_000])
+def test_ignored_and_invalid_labels(classes, implementation):
+    x = normal((6, classes))
+    x[1] = np.nan
+    labels = np.array([3, -100, classes, -1, 2**32 + 1, 2**31 - 1])
+    f = partial(loss, labels=labels, ignore_index=-100, implementation=implementation)
+    for function in (
+        f,
+        partial(
+            jaxacts.reference.softmax_cross_entropy_with_integer_labels,
+            labels=labels,
+            ignore_index=-100,
+        ),
+    ):
+        losses, dx = value_and_pullback(function)(np.ones(6, np.float32), x)
+        assert_close(losses[0], optax.softmax_cross_entropy_with_integer_labels(x[0], labels[0]))
+        assert losses[1] == 0 and not dx[1].any()
+        assert np.isnan(losses[2:]).all() and np.isnan(dx[2:]).all()
+
+
+def test_narrow_labels_do_not_wrap():
+    losses = loss(np.zeros((2, 300), np.float32), np.array([156, 255], np.uint8), ignore_index=-100)
+    assert_close(losses, np.log([300.0, 300.0]))
+
+
+def test_the_same_bits_on_every_run(implementation):
+    x = normal((3, 30_001), jnp.bfloat16)
+    run = jax.jit(value_and_pullback(partial(jaxacts.log_softmax, implementation=implementation)))
+    jax.tree.map(np.testing.assert_array_equal, run(x, x), run(x, x))

@@ -1,6 +1,8 @@
 """Times JAX and PyTorch calls on the device, without Python's dispatch."""
 
+import ctypes
 import math
+import platform
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -13,6 +15,14 @@ import jax.numpy as jnp
 Timer = Callable[[], float]
 
 _SECONDS_PER_SAMPLE = 0.02
+
+
+def keep_freed_memory() -> None:
+    """Otherwise glibc returns large buffers to the system, and page faults take most of the time."""
+    trim_threshold, mmap_max, arena_max = -1, -4, -8
+    if platform.libc_ver()[0] == "glibc":
+        for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):
+            ctypes.CDLL(None).mallopt(option, value)
 
 
 def chained(function: Callable[..., Any], count: int) -> Callable[..., jax.Array]:
@@ -37,7 +47,12 @@ def _repeating(run: Callable[[int], float]) -> Timer:
     """Warms up, and then finds how many repeats make a sample."""
     run(1)
     repeats = min(1000, math.ceil(_SECONDS_PER_SAMPLE / (run(2) / 2)))
-    return lambda: run(repeats) / repeats
+
+    def sample() -> float:
+        run(repeats)  # Meanwhile the previous contender's threads stop spinning.
+        return run(repeats) / repeats
+
+    return sample
 
 
 def jax_timer(function: Callable[..., Any], *args: Any, chain: int = 1) -> Timer:

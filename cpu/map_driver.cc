@@ -58,9 +58,8 @@ class Driver {
           Advance(work_.sums, ((group * work_.slots + slot) * pitch + within) * wide_size_);
     }
     if (work_.mask) {
-      const int64_t run = work_.mask_run;
-      span.mask =
-          work_.mask + row * MaskWidth(work_) + column / run * CeilDiv(run, 8) + column % run / 8;
+      const int64_t run = work_.mask_run, run_index = (row * work_.width + column) / run;
+      span.mask = work_.mask + run_index * CeilDiv(run, 8) + column % run / 8;
     }
     return span;
   }

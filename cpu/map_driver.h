@@ -5,8 +5,8 @@
 
 namespace jaxacts {
 
-// A span's length is a multiple of this: the widest vector, and two bytes of mask.
-inline constexpr int kSpanStep = 16;
+// A span's length is a multiple of this: a few vectors, and one word of mask.
+inline constexpr int kSpanStep = 32;
 
 struct Span {
   const void *x[2], *dy, *columns[2];

@@ -18,7 +18,10 @@ class RowSweeper {
   using T = typename L::Real;
   using S = typename L::Stored;
   using Number = typename L::Number;
-  static constexpr int N = L::kCount;
+  static constexpr int N = L::kCount, kWays = N == 1 ? 1 : 4;
+  // The exponentials of a row that fits in 64 KiB of stack are computed once.
+  static constexpr bool kKeepsWeights = Pass::kMaps && Pass::kSave == Save::kInput;
+  static constexpr uint64_t kKeptSteps = (64 << 10) / sizeof(T);
 
  public:
   // Sweeps `rows` neighbouring rows from `row` on. Along the last axis that is one.
@@ -36,16 +39,21 @@ class RowSweeper {
     }
   }
 
-  void Run() const {
+  [[gnu::flatten]] void Run() const {
     if constexpr (!Pass::kReduces) {
       Write(typename Pass::Row{PerRow([](auto loss) { return loss.At(loss.work.peak); }),
                                PerRow([](auto loss) { return loss.Scale(); })});
       for (int lane = 0; lane < rows_; ++lane) MendLabel(lane);
     } else {
       const Peak<T> peak = FindPeak();
-      const Sums<T> sums = Accumulate(peak);
+      T weights[kKeepsWeights ? kKeptSteps : 1];
+      const Sums<T> sums = Accumulate(peak, weights);
       if constexpr (Pass::kMaps) {
-        Write(Pass::Finish(peak, sums));
+        if (kKeepsWeights && uint64_t(steps_) <= kKeptSteps) {
+          Write(Pass::Finish(peak, sums), [&](int64_t step, T) { return weights[step]; });
+        } else {
+          Write(Pass::Finish(peak, sums));
+        }
       } else {
         for (int lane = 0; lane < rows_; ++lane) {
           const Loss loss{work_, row_ + lane};
@@ -61,33 +69,41 @@ class RowSweeper {
 
   struct Values {
     T x, dy;
+    bool is_plain;
   };
 
-  // Calls body(step, values, plain) for each step. A plain step is a whole vector, none of it
-  // excluded.
+  // Calls body(way, step, values) for the steps in [begin, end). Plain steps, which are whole
+  // vectors with nothing excluded, go kWays at a time so that their instructions interleave.
   template <class Body>
   JAXACTS_OP void Sweep(int64_t begin, int64_t end, Body body) const {
     const S *x = x_, *dy = dy_;
     const int64_t pitch = pitch_, plain_end = Smaller(end, plain_steps_);
     int64_t step = begin;
-#pragma GCC unroll 2
-    for (; step < plain_end; ++step) {
-      const T cotangent = Pass::kReadsDy ? L::Load(dy + step * pitch) : T(0);
-      body(step, Values{L::Load(x + step * pitch), cotangent}, true);
+    for (; step + kWays <= plain_end; step += kWays) {
+      Values in[kWays];
+#pragma GCC unroll 4
+      for (int way = 0; way < kWays; ++way) {
+        const int64_t at = (step + way) * pitch;
+        in[way] = {L::Load(x + at), Pass::kReadsDy ? L::Load(dy + at) : T(0), true};
+      }
+#pragma GCC unroll 4
+      for (int way = 0; way < kWays; ++way) body(way, step + way, in[way]);
     }
     for (; step < end; ++step) {
       const auto kept = L::FromBits(Kept(step));
       const T cotangent = Pass::kReadsDy ? Load(dy + step * pitch, Count(step)) : T(0);
-      body(step,
-           Values{Select(kept, Load(x + step * pitch, Count(step)), T(Pass::kExcluded)),
-                  Select(kept, cotangent, T(0))},
-           false);
+      const T value = Select(kept, Load(x + step * pitch, Count(step)), T(Pass::kExcluded));
+      body(0, step, Values{value, Select(kept, cotangent, T(0)), false});
     }
   }
 
   JAXACTS_OP Peak<T> FindPeak() const {
-    Peak<T> peak = LowestPeak<T>();
-    Sweep(0, steps_, [&](int64_t, Values in, bool) { peak = Raise<Pass>(peak, in.x, in.dy); });
+    Peak<T> peaks[kWays];
+    for (Peak<T>& peak : peaks) peak = LowestPeak<T>();
+    Sweep(0, steps_,
+          [&](int way, int64_t, Values in) { peaks[way] = Raise<Pass>(peaks[way], in.x, in.dy); });
+    Peak<T> peak = peaks[0];
+    for (int way = 1; way < kWays; ++way) peak = Higher<Pass>(peak, peaks[way]);
     for (int distance = 1; along_ && distance < N; distance *= 2) {
       peak = Higher<Pass>(peak, {Swap(peak.x, distance), Swap(peak.dy, distance)});
     }
@@ -95,15 +111,17 @@ class RowSweeper {
   }
 
   // Three levels of short sums keep the rounding of a long row small.
-  JAXACTS_OP Sums<T> Accumulate(Peak<T> peak) const {
+  JAXACTS_OP Sums<T> Accumulate(Peak<T> peak, T* weights) const {
     constexpr int64_t kRun = 32;
     Sums<T> all{};
     for (int64_t outer = 0; outer < steps_; outer += kRun * kRun) {
       Sums<T> middle{};
       for (int64_t begin = outer; begin < Smaller(steps_, outer + kRun * kRun); begin += kRun) {
         Sums<T> inner{};
-        Sweep(begin, Smaller(steps_, begin + kRun), [&](int64_t, Values in, bool) {
-          inner = inner + Pass::Accumulate(in.x, in.dy, peak);
+        Sweep(begin, Smaller(steps_, begin + kRun), [&](int, int64_t step, Values in) {
+          const T weight = Pass::Weight(in.x, peak.x);
+          if constexpr (kKeepsWeights) weights[step % kKeptSteps] = weight;
+          inner = inner + Pass::Accumulate(weight, in.dy, peak);
         });
         middle = middle + inner;
       }
@@ -115,14 +133,19 @@ class RowSweeper {
     return all;
   }
 
-  template <class Row>
-  JAXACTS_OP void Write(Row row) const {
-    Sweep(0, steps_, [&, out = out_, pitch = pitch_](int64_t step, Values in, bool plain) {
-      const T result = Pass::Map(in.x, in.dy, row);
-      if (plain) return L::Store(out + step * pitch, result);
+  template <class Row, class Weight>
+  JAXACTS_OP void Write(Row row, Weight weight) const {
+    Sweep(0, steps_, [&, out = out_, pitch = pitch_](int, int64_t step, Values in) {
+      const T result = Pass::Map(in.x, weight(step, in.x), in.dy, row);
+      if (in.is_plain) return L::Store(out + step * pitch, result);
       const T kept = Select(L::FromBits(Kept(step)), result, T(Pass::kExcludedResult));
       Store(out + step * pitch, kept, Count(step));
     });
+  }
+
+  template <class Row>
+  JAXACTS_OP void Write(Row row) const {
+    Write(row, [&](int64_t, T x) { return Pass::Weight(x, row.peak); });
   }
 
   void MendLabel(int lane) const {

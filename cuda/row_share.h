@@ -80,9 +80,10 @@ class HeldPacks {
   JAXACTS_OP Sums<T> Accumulate(Peak<T> peak) const {
     Sums<T> sums{};
     EachStep([&](int k) {
-      Sums<T> of_pack = Pass::Accumulate(x_[k][0], Dy(k, 0), peak);
+      Sums<T> of_pack = Pass::Accumulate(Pass::Weight(x_[k][0], peak.x), Dy(k, 0), peak);
 #pragma unroll
-      for (int i = 1; i < N; ++i) of_pack = of_pack + Pass::Accumulate(x_[k][i], Dy(k, i), peak);
+      for (int i = 1; i < N; ++i)
+        of_pack = of_pack + Pass::Accumulate(Pass::Weight(x_[k][i], peak.x), Dy(k, i), peak);
       sums = sums + of_pack;
     });
     return sums;
@@ -93,7 +94,8 @@ class HeldPacks {
     EachStep([&](int k) {
       T values[N];
 #pragma unroll
-      for (int i = 0; i < N; ++i) values[i] = Pass::Map(x_[k][i], Dy(k, i), row);
+      for (int i = 0; i < N; ++i)
+        values[i] = Pass::Map(x_[k][i], Pass::Weight(x_[k][i], row.peak), Dy(k, i), row);
       Pack<S, N> pack;
       pack.Assign(values);
       if (Excluded(k) != 0) pack.Replace(Excluded(k), T(Pass::kExcludedResult));

@@ -21,7 +21,7 @@ JAXACTS_OP F WidenBfloat16(U bits) {
 template <class F, class U>
 JAXACTS_OP U NarrowToBfloat16(F value) {
   const U bits = BitCast<U>(value);
-  return (value == value ? bits + 0x7fff + (bits >> 16 & 1) : bits | 0x400000) >> 16;
+  return (value == value ? bits + 0x7fff + (bits >> 16 & 1) : ~U{}) >> 16;
 }
 
 // Floats just above 1/2 are 2^-24 apart, as are the subnormal float16 numbers.

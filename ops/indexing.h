@@ -11,11 +11,6 @@ JAXACTS_SETUP int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 JAXACTS_SETUP int64_t Smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 JAXACTS_SETUP int64_t Larger(int64_t a, int64_t b) { return a > b ? a : b; }
 
-// The bytes of mask in one row of the work.
-JAXACTS_SETUP int64_t MaskWidth(const MapWork& work) {
-  return work.width / work.mask_run * CeilDiv(work.mask_run, 8);
-}
-
 struct Division {
   int64_t quotient, remainder;
 };

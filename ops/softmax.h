@@ -1,7 +1,7 @@
 // The softmax family. Every pass sees a row three times:
 //
 //   1. Raise finds its Peak.
-//   2. Accumulate adds up its Sums, relative to that peak.
+//   2. Accumulate adds up its Sums from each element's Weight, which is relative to that peak.
 //   3. Map turns each element into a result, given the Row that Finish makes of the two.
 //
 // A launcher may take the first two steps on pieces of a row, and Rebase their sums onto one peak.
@@ -45,7 +45,7 @@ struct RowPass {
   static constexpr double kExcluded = -kInfinity, kExcludedResult = 0;
 
   static JAXACTS_OP T Weight(T x, T peak) { return Exponential(x - peak); }
-  static JAXACTS_OP Sums<T> Accumulate(T x, T, Peak<T> peak) { return {Weight(x, peak.x), T(0)}; }
+  static JAXACTS_OP Sums<T> Accumulate(T weight, T, Peak<T>) { return {weight, T(0)}; }
   static JAXACTS_OP Sums<T> Rebase(Sums<T> sums, Peak<T> from, Peak<T> to) {
     return {sums.weight * Weight(from.x, to.x), sums.cotangent};
   }
@@ -75,7 +75,7 @@ struct SoftmaxForward : RowPass<T> {
     T peak, scale;
   };
   static JAXACTS_OP Row Finish(Peak<T> peak, Sums<T> sums) { return {peak.x, T(1) / sums.weight}; }
-  static JAXACTS_OP T Map(T x, T, Row row) { return Exponential(x - row.peak) * row.scale; }
+  static JAXACTS_OP T Map(T, T weight, T, Row row) { return weight * row.scale; }
 };
 
 template <class T>
@@ -86,7 +86,7 @@ struct LogSoftmaxForward : RowPass<T> {
     T peak, log_total;
   };
   static JAXACTS_OP Row Finish(Peak<T> peak, Sums<T> sums) { return {peak.x, Ln(sums.weight)}; }
-  static JAXACTS_OP T Map(T x, T, Row row) { return (x - row.peak) - row.log_total; }
+  static JAXACTS_OP T Map(T x, T, T, Row row) { return (x - row.peak) - row.log_total; }
 };
 
 // dx = p (dy - sum(p dy)). Subtracting the peak's cotangent from dy changes nothing in exact
@@ -99,15 +99,13 @@ struct SoftmaxBackward : RowPass<T> {
   static constexpr bool kReadsDy = true, kPeakHasDy = true;
   static constexpr double kExcluded = kSaved == Save::kInput ? -kInfinity : 0;
   struct Row {
-    Peak<T> peak;
-    T scale, mean;
+    T peak, peak_dy, scale, mean;
   };
   static JAXACTS_OP T Weight(T x, T peak) {
     if constexpr (kSaved == Save::kInput) return Exponential(x - peak);
     return x;
   }
-  static JAXACTS_OP Sums<T> Accumulate(T x, T dy, Peak<T> peak) {
-    const T weight = Weight(x, peak.x);
+  static JAXACTS_OP Sums<T> Accumulate(T weight, T dy, Peak<T> peak) {
     return {weight, weight * (dy - peak.dy)};
   }
   static JAXACTS_OP Sums<T> Rebase(Sums<T> sums, Peak<T> from, Peak<T> to) {
@@ -118,10 +116,10 @@ struct SoftmaxBackward : RowPass<T> {
     // Saved probabilities sum to zero if all of them have underflowed.
     const T total = kSaved == Save::kInput ? sums.weight : MaxOrNan(sums.weight, T(kSmallest<T>));
     const T scale = T(1) / total;
-    return {peak, kSaved == Save::kInput ? scale : T(1), sums.cotangent * scale};
+    return {peak.x, peak.dy, kSaved == Save::kInput ? scale : T(1), sums.cotangent * scale};
   }
-  static JAXACTS_OP T Map(T x, T dy, Row row) {
-    return Weight(x, row.peak.x) * row.scale * ((dy - row.peak.dy) - row.mean);
+  static JAXACTS_OP T Map(T, T weight, T dy, Row row) {
+    return weight * row.scale * ((dy - row.peak_dy) - row.mean);
   }
 };
 
@@ -134,15 +132,11 @@ struct LogSoftmaxBackward : RowPass<T> {
   struct Row {
     T peak, scale;
   };
-  static JAXACTS_OP Sums<T> Accumulate(T x, T dy, Peak<T> peak) {
-    return {Exponential(x - peak.x), dy};
-  }
+  static JAXACTS_OP Sums<T> Accumulate(T weight, T dy, Peak<T>) { return {weight, dy}; }
   static JAXACTS_OP Row Finish(Peak<T> peak, Sums<T> sums) {
     return {peak.x, sums.cotangent / sums.weight};
   }
-  static JAXACTS_OP T Map(T x, T dy, Row row) {
-    return Fma(-Exponential(x - row.peak), row.scale, dy);
-  }
+  static JAXACTS_OP T Map(T, T weight, T dy, Row row) { return Fma(-weight, row.scale, dy); }
 };
 
 // The launchers write the loss themselves, with CrossEntropyRow.
@@ -161,9 +155,9 @@ struct CrossEntropyBackward : RowPass<T> {
   struct Row {
     T peak, scale;
   };
-  static JAXACTS_OP T Map(T x, T, Row row) {
+  static JAXACTS_OP T Map(T, T weight, T, Row row) {
     // An ignored row has gradient 0 even if it holds a NaN.
-    return Select(row.scale == T(0), T(0), Exponential(x - row.peak) * row.scale);
+    return Select(row.scale == T(0), T(0), weight * row.scale);
   }
 };
 
@@ -197,8 +191,8 @@ struct CrossEntropyRow {
     const bool kept =
         work.where == nullptr ||
         work.where[BroadcastOffset(work.where_rows, row) + Label() * work.where_stride];
-    return (kept ? CrossEntropyBackward<R>::Map(logit, 0, {At(work.peak), Scale()}) : 0) -
-           Cotangent();
+    const bool counts = kept && Scale() != 0;
+    return (counts ? Exponential(logit - At(work.peak)) * Scale() : 0) - Cotangent();
   }
 };
 

@@ -88,7 +88,6 @@ class Emitter:
         operands: Sequence[Operand],
         results: Sequence[ShapedArray],
         independent: Sequence[int],
-        aliases: dict[int, int] | None = None,
         **attributes: Any,
     ) -> list[ir.Value]:
         """Calls a handler on row-major arrays of one rank.
@@ -112,7 +111,6 @@ class Emitter:
             self.backend.target(handler),
             operand_layouts=[order[::-1]] * len(operands),
             result_layouts=[order[::-1]] * len(results),
-            operand_output_aliases=aliases or {},
             extra_attributes=_sharding_attributes(avals_in, avals_out, len(shared))
             if shared
             else {},

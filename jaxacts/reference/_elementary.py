@@ -152,7 +152,7 @@ class Pow(Activation):
 
     def slope(self, x: Array) -> Array:
         # Below 1/2, factor - 1 is rounded, and the power would magnify that error by log x.
-        divide = (self.factor < 0.5) & (x != 0) & jnp.isfinite(x)
+        divide = (self.factor < 0.5) & (jnp.abs(x) >= jnp.finfo(x.dtype).tiny) & jnp.isfinite(x)
         power = _power(x, jnp.where(divide, self.factor, self.factor - 1))
         return jnp.where(self.factor == 0, 0, self.factor * power / jnp.where(divide, x, 1))
 

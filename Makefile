@@ -21,7 +21,7 @@ NATIVE := $(shell find cmake cpu cuda ffi ops tests/emulator -type f) CMakeLists
 CXX_SOURCES = $(shell find cpu cuda ffi ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 EXTRA = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$(1)'], sep='\n')"
 
-.PHONY: demo test lint format build coefficients accuracy memory machine-code speed gpu-check docs check-install
+.PHONY: demo test lint format build coefficients accuracy memory machine-code xla-output speed gpu-check docs check-install
 
 demo: build
 	$(BIN)/python -m examples.digits
@@ -44,7 +44,7 @@ coefficients: $(VENV)/has-test
 	$(BIN)/python -m scripts.fit_coefficients
 	$(MAKE) format
 
-accuracy memory machine-code speed: build $(VENV)/has-test $(VENV)/has-plugin
+accuracy memory machine-code xla-output speed: build $(VENV)/has-test $(VENV)/has-plugin
 	$(BIN)/python -m benchmarks.$(subst -,_,$@) $(ARGS)
 
 docs: build $(VENV)/has-test

@@ -14,7 +14,14 @@ import numpy as np
 
 from benchmarks import report
 from jaxacts.__main__ import available_implementations
-from tests.support.contract import DTYPES, Contract, value_and_slope, variants, widen
+from tests.support.contract import (
+    DTYPES,
+    Contract,
+    defaults_to_output,
+    value_and_slope,
+    variants,
+    widen,
+)
 from tests.support.exact import DEFAULT_CASES, Case
 
 
@@ -28,13 +35,6 @@ def our_results(case: Case, save: str, x: np.ndarray) -> Iterator[tuple[Any, Any
         run = jax.jit(value_and_slope(case.function(save=save, implementation=implementation)))
         for _ in variants(implementation):
             yield jax.device_get(run(jax.device_put(x, device)))
-
-
-def defaults_to_output(case: Case, dtype: np.dtype) -> bool:
-    def program(save: str | None) -> str:
-        return str(jax.make_jaxpr(value_and_slope(case.function(save=save)))(jnp.ones(8, dtype)))
-
-    return program(None) != program("input")
 
 
 def cell(errors: np.ndarray | None) -> str:
@@ -63,7 +63,7 @@ def measure(case: Case, dtype: np.dtype) -> list[np.ndarray | None]:
         None,
         None,
     ]
-    if defaults_to_output(case, dtype):
+    if defaults_to_output(case.function(), dtype):
         row[2] = worst("output_slope", list(our_results(case, "output", contract.x)))
     if function := theirs(case):
         plain = [jax.device_get(jax.jit(value_and_slope(function))(contract.x))]

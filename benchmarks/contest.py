@@ -137,6 +137,7 @@ def run_workload(workload: Workload, dtype: str, rules: Rules) -> Record:
     wrong = {name: error for name, error in errors.items() if name not in seconds}
     return {
         "name": workload.name,
+        "default": f"jaxacts, save={workload.saves[0]}",
         "dtype": dtype,
         "shape": workload.shapes[0],
         "bytes": moved,

@@ -21,7 +21,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs
 
 import jax
 
-from benchmarks import contest, models, report, speed_report, workloads
+from benchmarks import contest, models, report, speed_report, timing, workloads
 from jaxacts.__main__ import available_implementations
 from jaxacts._wiring.backends import BACKENDS
 
@@ -153,6 +153,7 @@ def measure(arguments: argparse.Namespace) -> Path:
 
 
 def main() -> None:
+    timing.keep_freed_memory()
     arguments = parse_arguments()
     path = arguments.show or measure(arguments)
     run = json.loads(path.read_text())

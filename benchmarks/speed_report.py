@@ -7,7 +7,6 @@ from typing import Any
 from benchmarks import report
 
 Record = dict[str, Any]
-OURS = "jaxacts, save=input"
 
 
 def label(record: Record) -> str:
@@ -25,9 +24,10 @@ def _milliseconds(seconds: float) -> str:
 
 
 def _contenders(records: list[Record]) -> list[str]:
-    return list(
-        dict.fromkeys(name for record in records for name in (*record["seconds"], *record["wrong"]))
+    names = dict.fromkeys(
+        name for record in records for name in (*record["seconds"], *record["wrong"])
     )
+    return list(names)
 
 
 def kernel_table(records: list[Record]) -> str:
@@ -40,8 +40,8 @@ def kernel_table(records: list[Record]) -> str:
 
     def ratio(record: Record, name: str) -> str:
         return (
-            f"{_total(record, name) / _total(record, OURS):.2f}"
-            if {name, OURS} <= record["seconds"].keys()
+            f"{_total(record, name) / _total(record, record['default']):.2f}"
+            if {name, record["default"]} <= record["seconds"].keys()
             else ""
         )
 
@@ -59,8 +59,12 @@ def means(records: list[Record]) -> str:
     names = [name for name in _contenders(records) if "jaxacts" not in name]
 
     def cell(dtype: str, name: str) -> str:
-        both = [r for r in records if r["dtype"] == dtype and {name, OURS} <= r["seconds"].keys()]
-        ratios = [_total(r, name) / _total(r, OURS) for r in both]
+        both = [
+            r
+            for r in records
+            if r["dtype"] == dtype and {name, r["default"]} <= r["seconds"].keys()
+        ]
+        ratios = [_total(r, name) / _total(r, r["default"]) for r in both]
         return f"{statistics.geometric_mean(ratios):.2f} ({min(ratios):.2f})" if ratios else ""
 
     dtypes = dict.fromkeys(record["dtype"] for record in records)

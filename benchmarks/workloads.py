@@ -10,11 +10,15 @@ import numpy as np
 import optax
 
 import jaxacts
-from tests.support.contract import INPUT_ONLY
+from tests.support.contract import INPUT_ONLY, defaults_to_output
 from tests.support.exact import DEFAULT_CASES
 
 Shape = tuple[int, ...]
 BOTH = ("input", "output")
+
+
+def saves(function: Callable[..., jax.Array]) -> tuple[str, ...]:
+    return BOTH[::-1] if defaults_to_output(function, np.dtype(np.float32)) else BOTH
 
 
 class Workload(NamedTuple):
@@ -23,7 +27,7 @@ class Workload(NamedTuple):
     ours: Callable[..., jax.Array]  # Takes a module, jaxacts or its reference, and then the inputs.
     jax_nn: Callable[..., jax.Array] | None
     pytorch: Callable[..., Any] | None  # Takes torch.nn.functional, and then the inputs.
-    saves: tuple[str, ...] = ("input",)
+    saves: tuple[str, ...] = ("input",)  # The default first.
 
 
 def named(function: str, **fixed: Any) -> Callable[..., Any]:
@@ -38,7 +42,14 @@ def common(shape: Shape) -> Iterator[Workload]:
         )
         yield Workload(name, (shape,), named("gelu", approximate=not exact), *theirs, BOTH)
     for name in ("silu", "mish", "softplus"):
-        yield Workload(name, (shape,), named(name), getattr(jax.nn, name), named(name), BOTH)
+        yield Workload(
+            name,
+            (shape,),
+            named(name),
+            getattr(jax.nn, name),
+            named(name),
+            saves(jaxacts.get(name)),
+        )
     yield softmax(shape)
 
 
@@ -61,14 +72,21 @@ def other_elementwise(shape: Shape) -> Iterator[Workload]:
             )
             pytorch = named(name) if name in ("relu", "sigmoid", "tanh", "elu") else None
             yield Workload(
-                name, (shape,), named(name), theirs, pytorch, BOTH[: 2 - (name in INPUT_ONLY)]
+                name,
+                (shape,),
+                named(name),
+                theirs,
+                pytorch,
+                BOTH[:1] if name in INPUT_ONLY else saves(case.function()),
             )
 
 
 def softmax(shape: Shape, axis: int = -1, function: str = "softmax") -> Workload:
     name = function if axis == -1 else f"{function}, axis {axis}"
     theirs = partial(getattr(jax.nn, function), axis=axis), named(function, dim=axis)
-    return Workload(name, (shape,), named(function, axis=axis), *theirs, BOTH)
+    return Workload(
+        name, (shape,), named(function, axis=axis), *theirs, saves(jaxacts.get(function))
+    )
 
 
 def causal_softmax(shape: Shape) -> Workload:
@@ -79,7 +97,7 @@ def causal_softmax(shape: Shape) -> Workload:
         named("softmax", where=where),
         partial(jax.nn.softmax, where=where),
         None,
-        BOTH,
+        saves(jaxacts.softmax),
     )
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxacts
-from benchmarks import h100, machine_code, memory, models, timing
+from benchmarks import h100, machine_code, memory, models, timing, xla_output
 from examples import gpt2
 from tests.support.tools import value_and_pullback
 
@@ -59,6 +59,18 @@ def test_memory_of_the_gelu_mlp(scan, most):
         for gelu in (partial(jaxacts.gelu, save="output"), jax.nn.gelu)
     )
     assert ours <= most * theirs
+
+
+def test_calls_join_a_command_buffer_and_cause_no_copy():
+    step = models.mlp(
+        partial(jaxacts.gelu, save="output"), memory.SIZE._replace(blocks=2), scan=False
+    )
+    inside, total, compiled = xla_output.calls_in_command_buffers(step)
+    assert inside == total == 4
+    assert not xla_output.moves_beside_calls(compiled.as_text())
+    x = jax.ShapeDtypeStruct((2048, 1024), jnp.bfloat16)
+    transposing = h100.compile_on_one(lambda x: jaxacts.softmax(x.T), x)
+    assert xla_output.moves_beside_calls(transposing.as_text()) == {"transpose": 1}
 
 
 def test_memory_of_the_swiglu_mlp():

@@ -109,4 +109,6 @@ def from_hugging_face(tensors: Mapping[str, np.ndarray], layers: int) -> dict[st
 
 def relative_distance(a: Any, b: Any) -> float:
     """‖a − b‖ / ‖b‖ over all the leaves of two trees."""
-    return float(optax.tree.norm(optax.tree.sub(a, b)) / optax.tree.norm(b))
+    return float(
+        jax.jit(lambda a, b: optax.tree.norm(optax.tree.sub(a, b)) / optax.tree.norm(b))(a, b)
+    )

@@ -46,7 +46,9 @@ def test_every_input(case, dtype, implementation):
     functions = [case.function(save=save, implementation=implementation) for save in saves]
     run = jax.jit(lambda x: [value_and_slope(f)(x) for f in functions])
     distinct = {}  # Many variants give the same bits.
-    for variant in variants(implementation):
+    # A piecewise-linear functor has no approximate instruction for the emulator to vary.
+    is_exact = implementation == "emulator" and case.name in contract.PIECEWISE_LINEAR
+    for variant in [implementation] if is_exact else variants(implementation):
         for (y, slope), slope_kind in zip(run(expected.x), ["slope", "output_slope"], strict=False):
             for kind, got in (("value", np.asarray(y)), (slope_kind, np.asarray(slope))):
                 distinct[kind, got.tobytes()] = got, variant

@@ -58,7 +58,7 @@ def test_training_follows_jax_nn(build, implementation):
     def losses(activation):
         apply, weights = build(activation)
         step = training_step(apply)
-        return jax.lax.scan(lambda weights, _: step(weights), weights, length=40)[1]
+        return jax.lax.scan(lambda weights, _: step(weights), weights, length=150)[1]
 
     ours = losses(partial(jaxacts.mish, implementation=implementation))
     assert_close(ours, losses(jax.nn.mish))
@@ -156,6 +156,7 @@ def test_the_demo_trains_as_well_from_the_output():
     assert runs["output"][0].saved_bytes < 0.6 * runs["input"][0].saved_bytes
 
 
+@pytest.mark.kernels
 def test_a_tiny_gpt2_agrees_with_jax_nn_and_optax(implementation):
     tiny = {"vocabulary": 101, "positions": 16, "width": 16, "heads": 2, "layers": 2}
     shapes = {

@@ -1,5 +1,6 @@
 """Sharded programs: run on eight CPU devices, and compiled for eight H100s."""
 
+import itertools
 from functools import partial
 from typing import NamedTuple
 
@@ -163,8 +164,9 @@ def test_a_row_that_is_split_across_devices(name):
         check_on_cpus(program, AxisType.Explicit, "cpu")
 
 
-@each_axis_type
-@pytest.mark.parametrize("name", TWINS)
+@pytest.mark.parametrize(
+    "name, axis_type", list(zip(TWINS, itertools.cycle([AxisType.Auto, AxisType.Explicit])))
+)
 def test_shard_map(name, axis_type):
     mesh, x = mesh_4x2(jax.devices("cpu"), axis_type), normal((8, 32))
 

@@ -210,7 +210,7 @@ def test_the_loss_agrees_with_optax(axis, where_shape, implementation):
     where = None if where_shape is None else normal(where_shape, seed=1) > -1.5
     dloss = normal(labels.shape, seed=2)
     ours, theirs = (
-        value_and_pullback(partial(f, labels=labels, axis=axis, where=where))(dloss, x)
+        jax.jit(value_and_pullback(partial(f, labels=labels, axis=axis, where=where)))(dloss, x)
         for f in (
             partial(loss, implementation=implementation),
             optax.softmax_cross_entropy_with_integer_labels,
@@ -233,7 +233,9 @@ def test_ignored_and_invalid_labels(classes, implementation):
             ignore_index=-100,
         ),
     ):
-        losses, dx = value_and_pullback(function)(np.ones(6, np.float32), x)
+        losses, dx = jax.device_get(
+            jax.jit(value_and_pullback(function))(np.ones(6, np.float32), x)
+        )
         assert_close(losses[0], optax.softmax_cross_entropy_with_integer_labels(x[0], labels[0]))
         assert losses[1] == 0 and not dx[1].any()
         assert np.isnan(losses[2:]).all() and np.isnan(dx[2:]).all()

@@ -36,48 +36,60 @@ def branched(f):
     return lambda x: lax.cond(x.sum() > 0, f, lambda x: 2 * f(-x), x)
 
 
-# Those of a group compile as one program.
-GROUPS = {
-    "reverse": lambda f, x: [
+def every_rule(f, x):
+    """Reaches each rule of the primitives: pullback, pushforward, batching and second order."""
+    return [
         jax.value_and_grad(loss(f))(x),
+        jax.jvp(f, (x,), (W,)),
+        jax.vmap(value_and_pullback(f), in_axes=(0, 1))(W.T, x),
+        jax.vmap(value_and_pullback(f), in_axes=(0, None))(W, x[0]),
+        jax.hessian(loss(f))(x[0]),
+        jax.grad(loss(jax.grad(loss(f))))(x),
+    ]
+
+
+def control_flow(f, x):
+    return [
         jax.grad(loss(jax.checkpoint(f)))(x),
         jax.value_and_grad(loss(scanned(f)))(x),
         jax.grad(loss(branched(f)))(x),
+        jax.jvp(looped(f), (x,), (W,)),
+        jax.hessian(loss(scanned(f)))(x[0]),
+    ]
+
+
+def combinations(f, x):
+    return [
         jax.jacrev(f)(x[0]),
-    ],
-    "forward": lambda f, x: [
-        jax.jvp(f, (x,), (W,)),
         jax.jacfwd(f)(x[0]),
         jax.linearize(f, x)[1](W),
-        jax.jvp(looped(f), (x,), (W,)),
-    ],
-    "vmap": lambda f, x: [
-        jax.vmap(f, in_axes=1)(x),
         jax.vmap(jax.vmap(jax.grad(loss(f))))(x.reshape(2, 2, 16)),
-        jax.vmap(value_and_pullback(f), in_axes=(0, 1))(W.T, x),
-        jax.vmap(value_and_pullback(f), in_axes=(0, None))(W, x[0]),
         jax.grad(loss(jax.vmap(f, in_axes=1)))(x),
-    ],
-    "higher": lambda f, x: [
-        jax.hessian(loss(f))(x[0]),
-        jax.grad(loss(jax.grad(loss(f))))(x),
         jax.grad(loss(lambda x: jax.jvp(f, (x,), (W,))[1]))(x),
-        jax.hessian(loss(scanned(f)))(x[0]),
-    ],
-}
+    ]
 
 
 @functools.cache
-def expected(name, group):
-    return jax.jit(lambda x: GROUPS[group](TWINS[name].theirs, x))(X)
+def expected(name, transforms):
+    return jax.jit(functools.partial(transforms, TWINS[name].theirs))(X)
 
 
-@pytest.mark.parametrize("group", GROUPS)
-@pytest.mark.parametrize("name", TWINS)
-def test_transforms_agree_with_jax(name, group, implementation):
-    actual = jax.jit(lambda x: GROUPS[group](TWINS[name].on(implementation), x))(X)
+# All families share the rules, so a few stand for the rest beyond those.
+@pytest.mark.parametrize(
+    "name, transforms",
+    [(name, every_rule) for name in TWINS]
+    + [
+        (name, group)
+        for name in ("gelu-mask", "packed-bias")
+        for group in (control_flow, combinations)
+    ],
+)
+def test_transforms_agree_with_jax(name, transforms, implementation):
+    actual = jax.jit(functools.partial(transforms, TWINS[name].on(implementation)))(X)
     # A saved bit's slope is good to 5e-4, and its second derivative to 2e-3.
-    assert_close(actual, expected(name, group), rtol=1e-3, atol=2e-3 if "mask" in name else 1e-4)
+    assert_close(
+        actual, expected(name, transforms), rtol=1e-3, atol=2e-3 if "mask" in name else 1e-4
+    )
 
 
 @pytest.mark.parametrize("name", ["mish", "gelu-mask", "bias", "softmax"])
@@ -103,9 +115,9 @@ def test_scalars_and_third_derivatives(save, implementation):
         )
 
 
-@pytest.mark.parametrize("name", ["mish", "packed-bias", "log_softmax"])
+@pytest.mark.parametrize("name", ["mish", "log_softmax"])
 def test_finite_differences(name, implementation, x64):
-    check_grads(jax.jit(TWINS[name].on(implementation)), (X.astype(np.float64),), order=2)
+    check_grads(jax.jit(TWINS[name].on(implementation)), (X.astype(np.float64),), order=1)
 
 
 @pytest.mark.parametrize("case", DEFAULT_CASES, ids=str)

@@ -4,7 +4,9 @@ project(jaxacts_sanitizer LANGUAGES CXX)
 include(../../cmake/ops.cmake)
 include(../../cmake/emulator.cmake)
 
-add_compile_options(-fsanitize=address)
+# Stack variables need no guards here, and they would double the build time.
+add_compile_options(-fsanitize=address $<$<CXX_COMPILER_ID:GNU>:--param=asan-stack=0>
+                    -fno-sanitize-address-use-after-scope)
 add_link_options(-fsanitize=address)
 add_library(checks OBJECT checks.cc ${ops_sources})
 

@@ -195,6 +195,14 @@ def value_and_slope(function):
     return run
 
 
+def defaults_to_output(function, dtype):
+    def program(save):
+        run = value_and_slope(functools.partial(function, save=save))
+        return str(jax.make_jaxpr(run)(jax.ShapeDtypeStruct((8,), dtype)))
+
+    return program(None) != program("input")
+
+
 def variants(implementation):
     """Sets up, and names, each way in which an implementation can compute."""
     module = BACKENDS[implementation].module if implementation in ("emulator", "cpu") else None

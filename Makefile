@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
+.SILENT:
 
 # With a GPU: build for that card, and install CUDA JAX. Without: build for the H100, whose programs
 # the tests compile and inspect, and keep JAX from looking for a GPU.
@@ -60,6 +61,7 @@ gpu-check:
 build: $(VENV)/has-build $(VENV)/has-examples
 
 $(VENV)/has-tools: build_backend.py
+	echo "Setting up $(VENV)."
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install -q --upgrade pip
 	$(BIN)/pip install -q '$(JAX)' scikit-build-core nanobind cmake ninja
@@ -68,7 +70,7 @@ $(VENV)/has-tools: build_backend.py
 	touch $@
 
 $(VENV)/has-build: $(VENV)/has-tools $(NATIVE) pyproject.toml
-	@echo "Compiling the kernels. The first time, this takes about three minutes on two cores."
+	echo "Compiling the kernels. The first time, this takes about three minutes on two cores."
 	JAXACTS_EMULATOR=1 $(BIN)/pip install -q --no-build-isolation --no-deps -e . \
 	  -C 'build-dir=$(abspath $(VENV))/build' -C 'cmake.define.CMAKE_CUDA_ARCHITECTURES=$(ARCHITECTURES)'
 	touch $@
@@ -79,6 +81,7 @@ $(VENV)/has-plugin: $(VENV)/has-tools
 	touch $@
 
 $(VENV)/has-%: $(VENV)/has-tools pyproject.toml
+	echo "Installing what the $* extra needs."
 	$(call EXTRA,$*) > $@.txt
 	$(BIN)/pip install -q -r $@.txt
 	touch $@

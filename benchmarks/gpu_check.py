@@ -124,7 +124,7 @@ def stages(implementation: str, architecture: str, timings: Path) -> list[Stage]
         "elementwise",
     ]
     return [
-        Stage("build", 240, install, (("JAXACTS_EMULATOR", str(int(not real))),)),
+        Stage("build", 240, install, (("JAXACTS_EMULATOR", "1"),)),
         Stage("self_check", 40, [python, "-m", "jaxacts"]),
         Stage("past_2_to_the_31", 40, [*pytest, "-k", "test_index_overflow"]),
         Stage(

@@ -18,7 +18,7 @@ _SECONDS_PER_SAMPLE = 0.02
 
 
 def keep_freed_memory() -> None:
-    """Otherwise glibc returns large buffers to the system, and page faults take most of the time."""
+    """Otherwise glibc gives large buffers back, and page faults take most of the time."""
     trim_threshold, mmap_max, arena_max = -1, -4, -8
     if platform.libc_ver()[0] == "glibc":
         for option, value in ((trim_threshold, -1), (mmap_max, 0), (arena_max, 1)):

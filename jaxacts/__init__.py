@@ -9,6 +9,11 @@ element) or None for the function's default.
 when the program is compiled for an NVIDIA GPU and "reference" otherwise.
 """
 
+import pkgutil as _pkgutil
+
+# In a checkout this folder hides the installed copy, which has the compiled modules.
+__path__ = _pkgutil.extend_path(__path__, __name__)
+
 from jaxacts._functions.elementary import *
 from jaxacts._functions.fused import *
 from jaxacts._functions.piecewise_linear import *

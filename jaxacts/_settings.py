@@ -52,7 +52,7 @@ def _applied(values: dict[_Setting, str | None]) -> Iterator[None]:
 
 def options(
     *, save: Save | None = None, implementation: Implementation | None = None
-) -> contextlib._GeneratorContextManager[None]:
+) -> contextlib.AbstractContextManager[None]:
     """Sets preferences for every jaxacts function that this thread calls or traces inside.
 
     A function that cannot follow a preference uses its default. A function's own argument beats

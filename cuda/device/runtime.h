@@ -33,8 +33,10 @@ JAXACTS_OP uint32_t NarrowPair(float low, float high, __half) {
 // One 16-byte access. Copying a struct instead would let the compiler split it.
 JAXACTS_OP uint4 Load16(const void* address) { return *static_cast<const uint4*>(address); }
 JAXACTS_OP void Store16(void* address, uint4 v) {
-  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(address), "r"(v.x), "r"(v.y),
-               "r"(v.z), "r"(v.w));
+  asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
+               :
+               : "l"(__cvta_generic_to_global(address)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+               : "memory");
 }
 
 // Swaps a struct of two numbers with the thread of the warp whose lane differs by `distance`.

@@ -66,10 +66,7 @@ def _load(name: str, platform: str, how_to_build: str) -> Backend:
     try:
         module = importlib.import_module(f"jaxacts._{name}")
     except ModuleNotFoundError:
-        folder = Path(__file__).parents[1]
-        return Backend(
-            name, platform, None, f"the {name} kernels were not built into {folder}. {how_to_build}"
-        )
+        return Backend(name, platform, None, f"the {name} kernels were not built. {how_to_build}")
     except ImportError as error:
         return Backend(
             name, platform, None, f"the {name} kernels failed to load ({error}). {how_to_build}"
@@ -83,7 +80,7 @@ def _load(name: str, platform: str, how_to_build: str) -> Backend:
 # On import, so that an exported program finds its handlers. This starts no JAX backend.
 BACKENDS = {
     "cuda": _load("cuda", "cuda", "Reinstall jaxacts on Linux without JAXACTS_CUDA=0"),
-    "cpu": _load("cpu", "cpu", "Install jaxacts, and import it from outside its checkout"),
+    "cpu": _load("cpu", "cpu", "Install jaxacts with pip"),
     "emulator": _load("emulator", "cpu", "Reinstall jaxacts with JAXACTS_EMULATOR=1"),
 }
 

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxacts._wiring.backends import BACKENDS
-from tests.support.exact import DEFAULT_CASES
+from jaxacts.reference._fused import find_activation
+from tests.support.exact import DEFAULT_CASES, EXACT
 from tests.support.jet import HUGE, Wide
 
 DTYPES = [np.dtype(t) for t in (jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64)]
@@ -20,7 +21,13 @@ PIECEWISE_LINEAR = {
 # fmt: on
 WITH_MINIMUM = {"gelu", "silu", "swish", "mish"}
 UNBOUNDED_SLOPE = {"exp", "sqrt", "reciprocal", "square", "squared_relu"}
-INPUT_ONLY = {"sin", "cos", "log", "log1mexp", "pow"}
+# Found from the code, so that a new function needs no entry. docs/functions.md pins the set.
+INPUT_ONLY = {
+    name
+    for name in EXACT
+    if (activation := find_activation(name)).has_slope
+    and not activation.defines("slope_from_output")
+}
 
 
 def by_dtype(*bounds):

@@ -9,6 +9,9 @@
 #include "ops/indexing.h"
 #include "ops/softmax.h"
 
+// In a file of this size, GCC would otherwise leave a call in some inner loops.
+#define JAXACTS_INLINED __attribute__((always_inline))
+
 namespace jaxacts {
 namespace {
 
@@ -39,7 +42,7 @@ class RowSweeper {
     }
   }
 
-  [[gnu::flatten]] void Run() const {
+  void Run() const {
     if constexpr (!Pass::kReduces) {
       Write(typename Pass::Row{PerRow([](auto loss) { return loss.At(loss.work.peak); }),
                                PerRow([](auto loss) { return loss.Scale(); })});
@@ -50,7 +53,8 @@ class RowSweeper {
       const Sums<T> sums = Accumulate(peak, weights);
       if constexpr (Pass::kMaps) {
         if (kKeepsWeights && uint64_t(steps_) <= kKeptSteps) {
-          Write(Pass::Finish(peak, sums), [&](int64_t step, T) { return weights[step]; });
+          Write(Pass::Finish(peak, sums),
+                [&](int64_t step, T) JAXACTS_INLINED { return weights[step]; });
         } else {
           Write(Pass::Finish(peak, sums));
         }
@@ -100,8 +104,9 @@ class RowSweeper {
   JAXACTS_OP Peak<T> FindPeak() const {
     Peak<T> peaks[kWays];
     for (Peak<T>& peak : peaks) peak = LowestPeak<T>();
-    Sweep(0, steps_,
-          [&](int way, int64_t, Values in) { peaks[way] = Raise<Pass>(peaks[way], in.x, in.dy); });
+    Sweep(0, steps_, [&](int way, int64_t, Values in) JAXACTS_INLINED {
+      peaks[way] = Raise<Pass>(peaks[way], in.x, in.dy);
+    });
     Peak<T> peak = peaks[0];
     for (int way = 1; way < kWays; ++way) peak = Higher<Pass>(peak, peaks[way]);
     for (int distance = 1; along_ && distance < N; distance *= 2) {
@@ -118,11 +123,13 @@ class RowSweeper {
       Sums<T> middle{};
       for (int64_t begin = outer; begin < Smaller(steps_, outer + kRun * kRun); begin += kRun) {
         Sums<T> inner{};
-        Sweep(begin, Smaller(steps_, begin + kRun), [&](int, int64_t step, Values in) {
-          const T weight = Pass::Weight(in.x, peak.x);
-          if constexpr (kKeepsWeights) weights[step % kKeptSteps] = weight;
-          inner = inner + Pass::Accumulate(weight, in.dy, peak);
-        });
+        Sweep(begin, Smaller(steps_, begin + kRun),
+              [&](int way, int64_t step, Values in) JAXACTS_INLINED {
+                if (way * N * sizeof(S) % 64 == 0) PrefetchAhead(step);
+                const T weight = Pass::Weight(in.x, peak.x);
+                if constexpr (kKeepsWeights) weights[step % kKeptSteps] = weight;
+                inner = inner + Pass::Accumulate(weight, in.dy, peak);
+              });
         middle = middle + inner;
       }
       all = all + middle;
@@ -133,9 +140,21 @@ class RowSweeper {
     return all;
   }
 
+  // While this row's sums keep the processor busy, fetches its output and the next row's inputs.
+  JAXACTS_OP void PrefetchAhead(int64_t step) const {
+    const auto ahead = [&](const S* array, int64_t elements) {
+      return reinterpret_cast<const void*>(uintptr_t(array) +
+                                           (step * pitch_ + elements) * sizeof(S));
+    };
+    const int64_t next = along_ ? work_.length : N;
+    __builtin_prefetch(ahead(x_, next), 0, 2);
+    if constexpr (Pass::kReadsDy) __builtin_prefetch(ahead(dy_, next), 0, 2);
+    if constexpr (Pass::kMaps) __builtin_prefetch(ahead(out_, 0), 1, 2);
+  }
+
   template <class Row, class Weight>
   JAXACTS_OP void Write(Row row, Weight weight) const {
-    Sweep(0, steps_, [&, out = out_, pitch = pitch_](int, int64_t step, Values in) {
+    Sweep(0, steps_, [&, out = out_, pitch = pitch_](int, int64_t step, Values in) JAXACTS_INLINED {
       const T result = Pass::Map(in.x, weight(step, in.x), in.dy, row);
       if (in.is_plain) return L::Store(out + step * pitch, result);
       const T kept = Select(L::FromBits(Kept(step)), result, T(Pass::kExcludedResult));
@@ -145,7 +164,7 @@ class RowSweeper {
 
   template <class Row>
   JAXACTS_OP void Write(Row row) const {
-    Write(row, [&](int64_t, T x) { return Pass::Weight(x, row.peak); });
+    Write(row, [&](int64_t, T x) JAXACTS_INLINED { return Pass::Weight(x, row.peak); });
   }
 
   void MendLabel(int lane) const {

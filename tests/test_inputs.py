@@ -65,6 +65,25 @@ def test_other_dtypes_give_jax_s_result(dtype):
     assert compared >= 10
 
 
+def test_strict_promotion_rules():
+    x = jnp.ones((2, 8), jnp.bfloat16)
+    functions = [c.function() for c in DEFAULT_CASES]
+    functions += [
+        partial(jaxacts.gelu, bias=jnp.ones(8)),
+        partial(jaxacts.prelu, slope=jnp.ones(8)),
+    ]
+    functions += [jaxacts.swiglu, jaxacts.softmax, jaxacts.log_softmax]
+    functions += [partial(jaxacts.softmax_cross_entropy_with_integer_labels, labels=jnp.arange(2))]
+    for save in ("input", "output"):
+        with (
+            jaxacts.options(save=save),
+            jax.numpy_dtype_promotion("strict"),
+            jax.numpy_rank_promotion("raise"),
+        ):
+            lowered = jax.jit(lambda x: [value_and_slope(f)(x)[1] for f in functions]).lower(x)
+        assert {info.dtype for info in lowered.out_info} == {x.dtype}
+
+
 def test_complex_gradient():
     z = jnp.asarray(0.3 + 0.2j)
     for name in ("tanh", "silu", "exp"):

@@ -39,6 +39,13 @@ def _reference(primitive: Primitive, op: Operation, *args: Array) -> list[Array]
     return [op.pushforward(residuals, linear)]
 
 
+def _isolated(primitive: Primitive, op: Operation, *args: Array) -> list[Array]:
+    if primitive is pullback_p and not op.saves_output:
+        # Otherwise XLA shares subexpressions with the forward pass, and keeps those as well as x.
+        args = jax.lax.optimization_barrier(args)
+    return _reference(primitive, op, *args)
+
+
 def _lower(
     primitive: Primitive,
     platform: str,
@@ -54,7 +61,7 @@ def _lower(
     check_demand(op.implementation, obstacle)
     has_kernel = primitive is not pushforward_p and not (op.higher_order and op.saves_output)
     if backend is None or obstacle or types[0].size == 0 or not has_kernel:
-        return mlir.lower_fun(partial(_reference, primitive, op), multiple_results=True)(ctx, *args)
+        return mlir.lower_fun(partial(_isolated, primitive, op), multiple_results=True)(ctx, *args)
     return op.emit(Emitter(ctx, backend), args, backward=primitive is pullback_p)
 
 

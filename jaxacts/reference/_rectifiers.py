@@ -194,7 +194,7 @@ class Squareplus(Activation):
 
     def slope_from_output(self, saved: Output) -> Array:
         square = saved.y * saved.y
-        inside = jnp.where(self.b > 0, square / (square + 0.25 * self.b), saved.y > 0)
+        inside = jnp.where(self.b > 0, square / (square + 0.25 * self.b), jnp.sign(saved.y))
         return jnp.where(square < jnp.finfo(square.dtype).max, inside, 1)
 
     def is_invertible(self, dtype: np.dtype) -> bool:

@@ -163,7 +163,7 @@ class HardSilu(Activation):
         return jnp.where(x <= -3, 0, x * jnp.minimum((x + 3) / 6, 1))
 
     def slope(self, x: Array) -> Array:
-        return jnp.where(jnp.abs(x) < 3, (x + 1.5) / 3, x > 0)
+        return jnp.where(jnp.abs(x) < 3, (x + 1.5) / 3, jnp.where(x > 0, 1, 0))
 
     def is_flat(self, x: Array) -> Array:
         return x <= -3

@@ -51,7 +51,7 @@ def main() -> None:
     except (OSError, UnicodeDecodeError) as error:
         parser.error(f"cannot read {arguments.text} as UTF-8 text: {error}")
 
-    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json"))
+    tokenizer = Tokenizer.from_file(hf_hub_download(REPOSITORY, "tokenizer.json")).compile()
     tokens = np.array(tokenizer.encode(text).ids, np.int32)
     if len(tokens) <= arguments.length:
         parser.error(

@@ -4,6 +4,8 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 .SILENT:
+# The kernels compile while pip installs. Only one pip at a time installs dependencies.
+MAKEFLAGS += -j2
 
 # With a GPU: build for that card, and install CUDA JAX. Without: build for the H100, whose programs
 # the tests compile and inspect, and keep JAX from looking for a GPU.
@@ -30,7 +32,7 @@ demo: build
 test: build $(VENV)/has-test $(VENV)/has-plugin
 	$(BIN)/python -m pytest -n auto --maxprocesses=8 --dist=worksteal -q $(TESTS)
 
-lint: $(VENV)/has-lint $(VENV)/has-examples
+lint: $(VENV)/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
@@ -60,6 +62,9 @@ gpu-check:
 
 build: $(VENV)/has-build $(VENV)/has-examples
 
+$(VENV)/has-test $(VENV)/has-lint: | $(VENV)/has-examples
+$(VENV)/has-plugin: | $(VENV)/has-test
+
 $(VENV)/has-tools: build_backend.py
 	echo "Setting up $(VENV)."
 	$(PYTHON) -m venv $(VENV)
@@ -80,7 +85,7 @@ $(VENV)/has-plugin: $(VENV)/has-tools
 	$(BIN)/pip install -q "jax-cuda$(or $(CUDA_MAJOR),13)-plugin==$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)')"
 	touch $@
 
-$(VENV)/has-%: $(VENV)/has-tools pyproject.toml
+$(addprefix $(VENV)/has-,examples test lint): $(VENV)/has-%: $(VENV)/has-tools pyproject.toml
 	echo "Installing what the $* extra needs."
 	$(call EXTRA,$*) > $@.txt
 	$(BIN)/pip install -q -r $@.txt

@@ -85,7 +85,7 @@ def plot() -> None:
         ):
             each.plot(x, np.where(np.abs(curve) <= 4.5, curve, np.nan), label=label, linewidth=1.2)
         each.set_title(name, fontsize=9)
-        each.tick_params(labelsize=7)
+        each.tick_params(labelsize=7, labelbottom=True)
     for unused in axes[len(ELEMENTWISE) :]:
         unused.set_visible(False)
     figure.legend(*axes[0].get_legend_handles_labels(), loc="lower right", frameon=False)

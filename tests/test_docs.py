@@ -59,7 +59,7 @@ def test_the_code_on_a_page_runs(page):
 
 @each_page
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
+    targets = re.findall(r"[\w`]\]\((?!http)([^)#]+)", page.read_text())
     assert not [target for target in targets if not (page.parent / target).exists()]
 
 

@@ -137,8 +137,9 @@ def test_the_self_check():
 
 def test_the_self_check_fails_on_a_wrong_result():
     code = """
-        import runpy, jaxacts
-        jaxacts.reference.mish = jaxacts.reference.silu
-        runpy.run_module("jaxacts", run_name="__main__")
+        import jaxacts.__main__ as command
+        command.jaxacts.reference.mish = command.jaxacts.reference.silu
+        command._CHECKED = [("mish", "input")]
+        command.main()
     """
     assert "WRONG: mish" in finish(script(code), status=1)

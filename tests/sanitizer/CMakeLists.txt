@@ -13,10 +13,14 @@ add_library(checks OBJECT checks.cc ${ops_sources})
 add_executable(emulated emulated.cc)
 target_link_libraries(emulated PRIVATE checks)
 link_emulated_kernels(emulated -O0)
+# No functor touches memory, so two that have every pass between them can stand for the rest.
+# bfloat16 still runs them all.
+foreach(digits 11 24 53)
+  target_include_directories(emulated_${digits} BEFORE PRIVATE few)
+endforeach()
 # The sanitizer cannot follow the scheduler from stack to stack.
 set_source_files_properties("${root}/tests/emulator/threads.cc" PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=address")
 
-# No functor touches memory, so two that have every pass between them stand for all on the CPU.
 add_executable(host host.cc "${root}/cpu/map_driver.cc")
 target_link_libraries(host PRIVATE checks)
 target_include_directories(host PRIVATE "${root}/cpu/host")

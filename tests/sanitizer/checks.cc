@@ -31,7 +31,7 @@ class Arena {
 
   // The two runs start from different bytes, so one that is never written shows as a difference.
   void* Output(int64_t count, int size) {
-    void* data = std::memset(Allocate(count, size), misaligned_ ? 0x55 : 0xff, count * size);
+    void* data = std::memset(Allocate(count, size), misaligned_ ? 0x55 : 0xfe, count * size);
     outputs_.emplace_back(static_cast<const char*>(data), count * size);
     return data;
   }
@@ -120,7 +120,7 @@ void RunRows(const RowKernel& kernel, std::array<int64_t, 3> shape, bool misalig
   }
   Require(kernel.run(work, nullptr) == nullptr, kernel.function, "the launch failed");
   for (const std::string& result : arena.Results()) {
-    const std::string untouched(size, misaligned ? 0x55 : 0xff);
+    const std::string untouched(size, misaligned ? 0x55 : 0xfe);
     for (size_t at = 0; at < result.size(); at += size) {
       Require(result.compare(at, size, untouched) != 0, kernel.function,
               "an element was not written");

@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.core import ShapedArray
 from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir, xla
@@ -18,6 +19,7 @@ from jax.interpreters import ad, batching, mlir, xla
 from jaxacts._wiring.backends import check_demand, choose_backend
 from jaxacts._wiring.custom_call import Emitter
 from jaxacts._wiring.operation import Arrays, Operation
+from jaxacts._wiring.sharding import on_current_mesh
 
 forward_p = Primitive("jaxacts_forward")  # inputs -> y, extras
 pullback_p = Primitive("jaxacts_pullback")  # residuals, dy -> cotangents
@@ -28,6 +30,17 @@ def _split(primitive: Primitive, op: Operation, args: Sequence[Any]) -> tuple[li
     """The residuals, and the operands in which a pullback or a pushforward is linear."""
     count = 1 if primitive is pullback_p else op.arity
     return list(args[:-count]), list(args[-count:])
+
+
+def _result_types(primitive: Primitive, *types: ShapedArray, op: Operation) -> list[ShapedArray]:
+    residuals, _ = _split(primitive, op, types)
+    if primitive is forward_p:
+        results = op.forward_types(types)
+    elif primitive is pullback_p:
+        results = op.pullback_types(residuals)
+    else:
+        results = [op.pushforward_type(residuals)]
+    return list(map(on_current_mesh, results))
 
 
 def _reference(primitive: Primitive, op: Operation, *args: Array) -> list[Array]:
@@ -139,15 +152,13 @@ def _transpose(
     return [None] * len(residuals) + list(wanted)
 
 
-forward_p.def_abstract_eval(lambda *types, op: list(op.forward_types(types)))
-pullback_p.def_abstract_eval(lambda *types, op: list(op.pullback_types(types[:-1])))
-pushforward_p.def_abstract_eval(lambda *types, op: [op.pushforward_type(types[: -op.arity])])
 ad.primitive_jvps[forward_p] = _forward_jvp
 for _primitive in (pullback_p, pushforward_p):
     ad.primitive_jvps[_primitive] = partial(_linear_jvp, _primitive)
     ad.primitive_transposes[_primitive] = partial(_transpose, _primitive)
 for _primitive in (forward_p, pullback_p, pushforward_p):
     _primitive.multiple_results = True
+    _primitive.def_abstract_eval(partial(_result_types, _primitive))
     _primitive.def_impl(partial(xla.apply_primitive, _primitive))  # For jax.disable_jit().
     batching.fancy_primitive_batchers[_primitive] = partial(_batch, _primitive)
     mlir.register_lowering(_primitive, partial(_lower, _primitive, "other than cpu and cuda"))

@@ -22,6 +22,14 @@ def explicit_shards(aval: ShapedArray, axis: int) -> int:
     )
 
 
+def on_current_mesh(aval: ShapedArray) -> ShapedArray:
+    """A NumPy input's type has no mesh. A result must have one, for vmap to shard it."""
+    mesh = jax.sharding.get_abstract_mesh()
+    if mesh.empty or not aval.sharding.mesh.empty:
+        return aval
+    return aval.update(sharding=aval.sharding.update(mesh=mesh))
+
+
 def select_axes(aval: ShapedArray, axes: Sequence[int], dtype: DTypeLike) -> ShapedArray:
     """The type of an array that has only some of another's axes."""
     sharding = aval.sharding.update(spec=jax.P(*(partitions(aval)[axis] for axis in axes)))

@@ -25,7 +25,7 @@ file(CONFIGURE OUTPUT "${CMAKE_BINARY_DIR}/generated/activations.h"
      CONTENT "#pragma once\n${includes}#define JAXACTS_ACTIVATIONS ${functors}\n")
 
 set(ops_sources "${root}/ops/divisor.cc" "${root}/ops/kernel_table.cc")
-set(cuda_host_sources "${root}/cuda/grids.cc" "${root}/cuda/table.cc")
+set(cuda_host_sources "${root}/cuda/map_grid.cc" "${root}/cuda/row_grid.cc" "${root}/cuda/table.cc")
 
 # The significand bits of bfloat16, float16, float32 and float64.
 set(all_digits 8 11 24 53)

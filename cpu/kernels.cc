@@ -26,8 +26,7 @@ struct CpuBackend {
 
 template <int... kDigits>
 void AddDtypes(KernelTable& table) {
-  (AddMapKernels<CpuBackend<kDigits>>(table), ...);
-  (AddRowKernels<CpuBackend<kDigits>>(table), ...);
+  (AddKernels<CpuBackend<kDigits>>(table), ...);
 }
 
 }  // namespace

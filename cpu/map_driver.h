@@ -1,7 +1,7 @@
 // Cuts an elementwise problem into contiguous spans, for any pass, dtype and instruction set.
 #pragma once
 
-#include "ops/signature.h"
+#include "ops/map_work.h"
 
 namespace jaxacts {
 

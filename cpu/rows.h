@@ -6,8 +6,7 @@
 
 #include "cpu/lanes.h"
 #include "cpu/parallel.h"
-#include "ops/indexing.h"
-#include "ops/softmax.h"
+#include "ops/cross_entropy.h"
 
 // In a file of this size, GCC would otherwise leave a call in some inner loops.
 #define JAXACTS_INLINED __attribute__((always_inline))

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "cuda/grids.h"
+#include "cuda/planning.h"
 #include "ffi/handlers.h"
 
 namespace jaxacts {

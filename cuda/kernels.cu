@@ -27,8 +27,7 @@ struct CudaBackend {
 
 template <>
 void AddCudaKernels<JAXACTS_DIGITS>(KernelTable& table) {
-  AddMapKernels<CudaBackend<JAXACTS_DIGITS>>(table);
-  AddRowKernels<CudaBackend<JAXACTS_DIGITS>>(table);
+  AddKernels<CudaBackend<JAXACTS_DIGITS>>(table);
 }
 
 }  // namespace jaxacts

@@ -1,8 +1,8 @@
 // The launcher of every elementwise pass: plain, with a bias, gated or with a learned parameter.
 #pragma once
 
-#include "cuda/grids.h"
 #include "cuda/launch.h"
+#include "cuda/map_grid.h"
 #include "cuda/pack.h"
 #include "ops/indexing.h"
 #include "ops/passes.h"

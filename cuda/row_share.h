@@ -1,10 +1,10 @@
 // The part of a softmax row that one thread keeps in registers between its steps.
 #pragma once
 
-#include "cuda/grids.h"
 #include "cuda/pack.h"
+#include "cuda/row_grid.h"
 #include "ops/indexing.h"
-#include "ops/softmax.h"
+#include "ops/row_pass.h"
 
 namespace jaxacts {
 

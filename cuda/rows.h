@@ -10,6 +10,7 @@
 #include "cuda/launch.h"
 #include "cuda/row_share.h"
 #include "cuda/team.h"
+#include "ops/cross_entropy.h"
 
 namespace jaxacts {
 

@@ -3,8 +3,8 @@
 
 #include <runtime.h>
 
-#include "cuda/grids.h"
-#include "ops/softmax.h"
+#include "cuda/row_grid.h"
+#include "ops/row_pass.h"
 
 namespace jaxacts {
 

@@ -1,11 +1,14 @@
-// Lists the kernels of a backend: every pass that each activation's members allow.
+// Lists the kernels of a backend: every pass that each activation's members allow, and those of the
+// softmax family.
 #pragma once
 
 #include <type_traits>
 
 #include "activations.h"  // Written by CMake from ops/activations/.
+#include "ops/cross_entropy.h"
 #include "ops/kernel_table.h"
 #include "ops/passes.h"
+#include "ops/softmax.h"
 
 namespace jaxacts {
 
@@ -28,7 +31,6 @@ concept FusesGate = F::kFusesGate;
 template <class F>
 concept LearnsParameter = F::kLearnsParameter;
 
-// Backend has Real, the type that its arithmetic runs in, kDigits, and Map(pass, work, context).
 template <class Backend, class F>
 class Catalog {
  public:
@@ -88,9 +90,26 @@ void AddActivations(KernelTable& table) {
   (Catalog<Backend, F<typename Backend::Real, Backend::kDigits>>::AddTo(table), ...);
 }
 
+template <class Backend, class Pass>
+void AddRowKernel(KernelTable& table, Save save = Pass::kSave) {
+  table.Add(RowKernel{Pass::kName, Pass::kDirection, save, Backend::kDigits,
+                      Backend::template Rows<Pass>});
+}
+
+// Backend has Real, the type that its arithmetic runs in, kDigits, Map(pass, work, context) and
+// Rows<Pass>(work, context).
 template <class Backend>
-void AddMapKernels(KernelTable& table) {
+void AddKernels(KernelTable& table) {
+  using T = typename Backend::Real;
   AddActivations<Backend, JAXACTS_ACTIVATIONS>(table);
+  AddRowKernel<Backend, SoftmaxForward<T>>(table);
+  AddRowKernel<Backend, SoftmaxBackward<T, Save::kInput>>(table);
+  AddRowKernel<Backend, SoftmaxBackward<T, Save::kOutput>>(table);
+  AddRowKernel<Backend, LogSoftmaxForward<T>>(table);
+  AddRowKernel<Backend, LogSoftmaxBackward<T>>(table, Save::kInput);
+  AddRowKernel<Backend, LogSoftmaxBackward<T>>(table, Save::kOutput);
+  AddRowKernel<Backend, CrossEntropyForward<T>>(table);
+  AddRowKernel<Backend, CrossEntropyBackward<T>>(table);
 }
 
 }  // namespace jaxacts

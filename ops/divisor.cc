@@ -1,6 +1,6 @@
-#include <bit>
+#include "ops/divisor.h"
 
-#include "ops/signature.h"
+#include <bit>
 
 namespace jaxacts {
 

@@ -3,11 +3,10 @@
 
 #include <hardware.h>
 
-#include "ops/signature.h"
+#include "ops/row_work.h"
 
 namespace jaxacts {
 
-JAXACTS_SETUP int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 JAXACTS_SETUP int64_t Smaller(int64_t a, int64_t b) { return a < b ? a : b; }
 JAXACTS_SETUP int64_t Larger(int64_t a, int64_t b) { return a > b ? a : b; }
 

@@ -3,7 +3,8 @@
 #include <string_view>
 #include <unordered_map>
 
-#include "ops/signature.h"
+#include "ops/map_work.h"
+#include "ops/row_work.h"
 
 namespace jaxacts {
 

@@ -1,8 +1,8 @@
 // The passes that can be made of an activation. Each maps one Element, and knows no layout.
 #pragma once
 
+#include "ops/map_work.h"
 #include "ops/math.h"
-#include "ops/signature.h"
 
 namespace jaxacts {
 

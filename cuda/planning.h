@@ -1,0 +1,29 @@
+// What the host goes by when it plans a grid.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <initializer_list>
+
+namespace jaxacts {
+
+inline constexpr int kWarp = 32;
+inline constexpr int kMaxMapThreads = 512;
+inline constexpr int kMaxRowThreads = 1024;
+
+// What `benchmarks/speed.py --suites sweep` varies. Change it only while no program runs.
+struct LaunchParameters {
+  int map_threads = 256;  // In a block of an elementwise kernel.
+  int tile_rows = 8;      // That a thread walks down, where no sums fix their number.
+  int row_threads = 256;  // In a block of short softmax rows, or of one piece of a long row.
+};
+
+inline LaunchParameters launch_parameters;
+
+inline bool AreAligned(std::initializer_list<const void*> pointers) {
+  return std::all_of(pointers.begin(), pointers.end(), [](const void* pointer) {
+    return reinterpret_cast<uintptr_t>(pointer) % 16 == 0;
+  });
+}
+
+}  // namespace jaxacts

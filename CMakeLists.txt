@@ -8,24 +8,23 @@ find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SK
 find_package(nanobind CONFIG REQUIRED)
 include(cmake/ops.cmake)
 
-# Gives the folder of an installed Python package without importing it, or nothing.
-function(find_python_folder variable package)
-  execute_process(
-    COMMAND "${Python_EXECUTABLE}" -c
-            "import importlib.util as u; print(*list(u.find_spec('${package}').submodule_search_locations)[:1])"
-    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-  set(${variable} "${folder}" PARENT_SCOPE)
-endfunction()
+# Each target names its own optimisation. That leaves none to nanobind, which runs only on import.
+set(CMAKE_CXX_FLAGS_RELEASE -DNDEBUG)
 
-find_python_folder(jaxlib_folder jaxlib)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import jaxlib; print(jaxlib.__path__[0])"
+  OUTPUT_VARIABLE jaxlib_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
 if(NOT jaxlib_folder)
   message(FATAL_ERROR "jaxlib's FFI headers are needed: install jaxlib, or build with isolation.")
 endif()
 
 add_library(ffi OBJECT ffi/call.cc ffi/decode_map.cc ffi/decode_rows.cc ${ops_sources})
 target_include_directories(ffi SYSTEM PUBLIC "${jaxlib_folder}/include")
+target_compile_options(ffi PUBLIC -O2)
+set_target_properties(ffi PROPERTIES UNITY_BUILD ON)
 
 function(add_kernel_module name)
+  set(CMAKE_UNITY_BUILD ON)  # These small files spend their time on the same large headers.
   nanobind_add_module(${name} STABLE_ABI NOMINSIZE NB_DOMAIN jaxacts ${ARGN})
   target_link_libraries(${name} PRIVATE ffi)
   install(TARGETS ${name} LIBRARY DESTINATION jaxacts)

@@ -1,0 +1,23 @@
+# Gives the GPU architectures that the user chose, as CMake spells them, or nothing.
+# "sm_80, 9.0" and "80;90" are the same choice.
+function(chosen_architectures variable)
+  foreach(text "${CMAKE_CUDA_ARCHITECTURES}" "$ENV{CUDAARCHS}" "$ENV{CMAKE_CUDA_ARCHITECTURES}")
+    string(TOLOWER "${text}" text)
+    string(REGEX REPLACE "sm_?|compute_|\\." "" text "${text}")
+    string(REPLACE "+ptx" "" text "${text}")
+    string(REGEX MATCHALL "[^;, \t\n]+" chosen "${text}")
+    if(chosen)
+      break()
+    endif()
+  endforeach()
+  list(REMOVE_DUPLICATES chosen)
+  if(chosen AND NOT chosen MATCHES "^(native|all|all-major)$")
+    foreach(architecture IN LISTS chosen)
+      if(NOT architecture MATCHES "^[0-9][0-9][0-9]?[af]?(-real|-virtual)?$")
+        message(FATAL_ERROR "'${architecture}' is no CUDA architecture. CUDAARCHS takes compute "
+                            "capabilities, such as 90 or 80;90, or the word native.")
+      endif()
+    endforeach()
+  endif()
+  set(${variable} "${chosen}" PARENT_SCOPE)
+endfunction()

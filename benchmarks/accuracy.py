@@ -5,29 +5,17 @@ jaxacts's is the worst over every implementation here. Exits with 1 if any of it
 """
 
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from benchmarks import report
-from jaxacts.__main__ import available_implementations
-from tests.support.contract import (
-    DTYPES,
-    Contract,
-    defaults_to_output,
-    value_and_slope,
-    variants,
-    widen,
-)
+from jaxacts._diagnosis import available_implementations
+from tests.support.contract import DTYPES, Contract, widen
 from tests.support.exact import DEFAULT_CASES, Case
-
-
-def theirs(case: Case) -> Callable[..., Any] | None:
-    module = next((m for m in (jax.nn, jnp) if hasattr(m, case.name) and case.name != "pow"), None)
-    return case.function(module) if module else None
+from tests.support.tools import defaults_to_output, value_and_slope, variants
 
 
 def our_results(case: Case, save: str, x: np.ndarray) -> Iterator[tuple[Any, Any]]:
@@ -65,7 +53,7 @@ def measure(case: Case, dtype: np.dtype) -> list[np.ndarray | None]:
     ]
     if defaults_to_output(case.function(), dtype):
         row[2] = worst("output_slope", list(our_results(case, "output", contract.x)))
-    if function := theirs(case):
+    if function := case.in_jax():
         plain = [jax.device_get(jax.jit(value_and_slope(function))(contract.x))]
         row[3:] = worst("value", plain), worst("slope", plain)
     return row
@@ -79,7 +67,7 @@ def plot() -> None:
         x = widen(contract.x)
         shown = np.abs(x) <= 10
         ours = Case(name).function(save="input", implementation="emulator")
-        for label, function in (("jax.nn", theirs(Case(name))), ("jaxacts", ours)):
+        for label, function in (("jax.nn", Case(name).in_jax()), ("jaxacts", ours)):
             results = jax.jit(value_and_slope(function))(
                 jax.device_put(contract.x, jax.devices("cpu")[0])
             )

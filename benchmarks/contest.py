@@ -1,4 +1,4 @@
-"""Checks and then times one workload, or one training step, in each framework."""
+"""Checks and then times one workload in each framework."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -7,14 +7,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
 import jaxacts
-from benchmarks import h100, models, workloads
+from benchmarks import workloads
 from benchmarks.timing import Timer, in_turn, jax_timer, torch_timer
 from benchmarks.workloads import Workload
-from examples import gpt2
 
 Record = dict[str, Any]
 
@@ -33,7 +31,7 @@ class Entry(NamedTuple):
     backward: Timer
 
 
-def _bytes(tree: Any) -> int:
+def total_bytes(tree: Any) -> int:
     return sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
 
 
@@ -113,7 +111,9 @@ def run_workload(workload: Workload, dtype: str, rules: Rules) -> Record:
         return [y, *pullback(dy.astype(jnp.float32))]
 
     # A chain's results all stay in memory.
-    chain = min(100, max(2, (1 << 29) // _bytes(inputs))) if rules.implementation == "cuda" else 1
+    chain = (
+        min(100, max(2, (1 << 29) // total_bytes(inputs))) if rules.implementation == "cuda" else 1
+    )
     timer = partial(jax_timer, chain=chain)
     entries = list(_jax_entries(workload, inputs, dy, rules, timer))
     entries += [
@@ -127,7 +127,7 @@ def run_workload(workload: Workload, dtype: str, rules: Rules) -> Record:
     ]
 
     # The least that each direction must move, and a copy that moves as much.
-    moved = {"forward": _bytes([inputs, dy]), "backward": _bytes([inputs, inputs, dy])}
+    moved = {"forward": total_bytes([inputs, dy]), "backward": total_bytes([inputs, inputs, dy])}
     timers = {(e.name, direction): getattr(e, direction) for e in right for direction in moved}
     for direction, size in moved.items():
         timers["copy", direction] = timer(jnp.negative, jnp.ones(math.ceil(size / 8), jnp.float32))
@@ -144,61 +144,3 @@ def run_workload(workload: Workload, dtype: str, rules: Rules) -> Record:
         "seconds": seconds,
         "wrong": wrong,
     }
-
-
-def training_steps(
-    size: models.Size, gpt2_config: dict[str, int] | None
-) -> dict[str, dict[str, models.Step]]:
-    mlp = partial(models.mlp, size=size, scan=True)
-    steps = {
-        f"{name} MLP": {
-            "jax.nn": mlp(getattr(jax.nn, name)),
-            "jax.checkpoint": mlp(getattr(jax.nn, name), recompute=True),
-            **{
-                f"jaxacts, save={s}": mlp(partial(jaxacts.get(name), save=s))
-                for s in workloads.BOTH
-            },
-        }
-        for name in ("gelu", "relu")
-    }
-    if gpt2_config is not None:
-        functions = {"jax.nn": gpt2.JAX_NN, "jaxacts, save=output": gpt2.JAXACTS}
-        steps["GPT-2"] = {
-            name: models.gpt2_small(f, **gpt2_config) for name, f in functions.items()
-        }
-    return steps
-
-
-def run_step(name: str, steps: dict[str, models.Step], rules: Rules) -> Record:
-    random = np.random.default_rng(0)
-
-    def fill(spec: jax.ShapeDtypeStruct) -> Array:
-        if spec.dtype == jnp.int32:
-            return jnp.asarray(random.integers(64, size=spec.shape), spec.dtype)
-        return jnp.asarray(random.standard_normal(spec.shape, np.float32) * 0.02, spec.dtype)
-
-    arguments = jax.tree.map(fill, steps["jax.nn"].arguments)
-    with jaxacts.options(implementation=rules.implementation):  # type: ignore[arg-type]
-        compiled = {
-            label: jax.jit(step.run).lower(*arguments).compile() for label, step in steps.items()
-        }
-        results = {
-            label: jax.tree.map(partial(jnp.asarray, dtype=jnp.float32), run(*arguments)[1])
-            for label, run in compiled.items()
-        }
-        errors = {
-            label: gpt2.relative_distance(result, results["jax.nn"])
-            for label, result in results.items()
-        }
-        wrong = {label: error for label, error in errors.items() if not error < 0.1}
-        timers = {
-            label: jax_timer(step.run, *arguments)
-            for label, step in steps.items()
-            if label not in wrong
-        }
-        seconds = in_turn(timers, rules.rounds)
-    peak = {
-        label: h100.scratch_bytes(run) + _bytes([arguments, arguments[0]])
-        for label, run in compiled.items()
-    }
-    return {"name": name, "seconds": seconds, "peak_bytes": peak, "wrong": wrong}

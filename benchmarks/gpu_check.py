@@ -53,88 +53,38 @@ def find_card() -> tuple[str, str]:
 
 
 def stages(implementation: str, architecture: str, timings: Path) -> list[Stage]:
-    python, real = sys.executable, implementation == "cuda"
-    install = [
-        python,
-        "-m",
-        "pip",
-        "install",
-        "--no-build-isolation",
-        "--no-deps",
-        "--no-index",
-        "-e",
-        ".",
-    ]
-    install += [
-        f"--config-settings=build-dir=build/sm_{architecture}",
-        f"--config-settings=cmake.define.CMAKE_CUDA_ARCHITECTURES={architecture}",
-    ]
-    pytest = [
-        python,
-        "-m",
-        "pytest",
-        "-q",
-        "--tb=short",
-        f"--implementations={implementation}",
-        "-m",
-        "implementation",
-    ]
-    workers = str(min(12, len(os.sched_getaffinity(0))))
+    def python(arguments: str) -> list[str]:
+        return [sys.executable, "-m", *arguments.split()]
+
+    install = python(
+        f"pip install --no-build-isolation --no-deps --no-index -e . "
+        f"--config-settings=build-dir=build/sm_{architecture} "
+        f"--config-settings=cmake.define.CMAKE_CUDA_ARCHITECTURES={architecture}"
+    )
+    pytest = python(f"pytest -q --tb=short --implementations={implementation} -m implementation")
+    workers = ["-n", str(min(12, len(os.sched_getaffinity(0)))), "--dist=worksteal"]
+    speed = python(
+        f"benchmarks.speed --implementation {implementation} --pytorch --rounds 3 "
+        "--dtypes bfloat16 float32 --suites common fused rows elementwise"
+    )
 
     def sanitized(tool: str) -> Stage:
         # XLA probes the driver with calls that fail by design. Its allocator would hide overruns.
-        prefix = [
-            "compute-sanitizer",
-            "--tool",
-            tool,
-            "--error-exitcode",
-            "9",
-            "--report-api-errors",
-            "no",
-            "--kernel-name",
-            "kns=jaxacts",
-        ]
-        return Stage(
-            tool,
-            55,
-            [*prefix * real, *pytest, "-k", SHORT_PASS],
-            (("XLA_PYTHON_CLIENT_ALLOCATOR", "platform"),),
+        options = (
+            f"--tool {tool} --error-exitcode 9 --report-api-errors no --kernel-name kns=jaxacts"
         )
+        prefix = ["compute-sanitizer", *options.split()] if implementation == "cuda" else []
+        allocator = "XLA_PYTHON_CLIENT_ALLOCATOR", "platform"
+        return Stage(tool, 55, [*prefix, *pytest, "-k", SHORT_PASS], (allocator,))
 
-    speed = [
-        python,
-        "-m",
-        "benchmarks.speed",
-        "--implementation",
-        implementation,
-        "--output",
-        str(timings),
-    ]
-    speed += [
-        "--pytorch",
-        "--rounds",
-        "3",
-        "--dtypes",
-        "bfloat16",
-        "float32",
-        "--suites",
-        "common",
-        "fused",
-        "rows",
-        "elementwise",
-    ]
     return [
         Stage("build", 240, install, (("JAXACTS_EMULATOR", "1"),)),
-        Stage("self_check", 40, [python, "-m", "jaxacts"]),
+        Stage("self_check", 40, python("jaxacts")),
         Stage("past_2_to_the_31", 40, [*pytest, "-k", "test_index_overflow"]),
-        Stage(
-            "suite",
-            200,
-            [*pytest, "-n", workers, "--dist=worksteal", "-k", "not test_index_overflow"],
-        ),
+        Stage("suite", 200, [*pytest, *workers, "-k", "not test_index_overflow"]),
         sanitized("memcheck"),
         sanitized("racecheck"),
-        Stage("timings", SECONDS_IN_ALL, speed),
+        Stage("timings", SECONDS_IN_ALL, [*speed, "--output", str(timings)]),
     ]
 
 

@@ -21,8 +21,8 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs
 
 import jax
 
-from benchmarks import contest, models, report, speed_report, timing, workloads
-from jaxacts.__main__ import available_implementations
+from benchmarks import contest, models, report, speed_report, steps, timing, workloads
+from jaxacts._diagnosis import available_implementations
 from jaxacts._wiring.backends import BACKENDS
 
 SUITES = ("common", "sizes", "fused", "rows", "elementwise", "steps", "sweep")
@@ -49,7 +49,7 @@ def device_name(implementation: str) -> str:
 
 
 def sweep(dtype: str, rules: contest.Rules) -> Iterator[contest.Record]:
-    """Varies one of cuda/grids.h's launch parameters at a time."""
+    """Varies one of cuda/planning.h's launch parameters at a time."""
     module: Any = BACKENDS[rules.implementation].module
     shape, defaults = LARGE[rules.implementation], module.get_launch_parameters()
     gelu, *_, softmax = workloads.common(shape)
@@ -74,8 +74,8 @@ def sweep(dtype: str, rules: contest.Rules) -> Iterator[contest.Record]:
 
 def records(suite: str, dtypes: list[str], rules: contest.Rules) -> Iterator[contest.Record]:
     if suite == "steps":
-        steps = contest.training_steps(*MODELS[rules.implementation])
-        yield from (contest.run_step(name, variants, rules) for name, variants in steps.items())
+        planned = steps.training_steps(*MODELS[rules.implementation])
+        yield from (steps.run_step(name, variants, rules) for name, variants in planned.items())
     elif suite == "sweep":
         yield from sweep(dtypes[0], rules)
     else:

@@ -10,8 +10,9 @@ import numpy as np
 import optax
 
 import jaxacts
-from tests.support.contract import INPUT_ONLY, defaults_to_output
+from tests.support.contract import INPUT_ONLY
 from tests.support.exact import DEFAULT_CASES
+from tests.support.tools import defaults_to_output
 
 Shape = tuple[int, ...]
 BOTH = ("input", "output")
@@ -54,31 +55,14 @@ def common(shape: Shape) -> Iterator[Workload]:
 
 
 def other_elementwise(shape: Shape) -> Iterator[Workload]:
+    covered = {"gelu", "silu", "swish", "mish", "softplus", "hard_swish"}
+    without_gradient = {"ceil", "floor", "round"}
     for case in DEFAULT_CASES:
-        if case.name not in (
-            "gelu",
-            "silu",
-            "swish",
-            "mish",
-            "softplus",
-            "hard_swish",
-            "ceil",
-            "floor",
-            "round",
-        ):
-            name = case.name
-            theirs = (
-                None if name == "pow" else getattr(jax.nn, name, None) or getattr(jnp, name, None)
-            )
-            pytorch = named(name) if name in ("relu", "sigmoid", "tanh", "elu") else None
-            yield Workload(
-                name,
-                (shape,),
-                named(name),
-                theirs,
-                pytorch,
-                BOTH[:1] if name in INPUT_ONLY else saves(case.function()),
-            )
+        if (name := case.name) in covered | without_gradient:
+            continue
+        pytorch = named(name) if name in ("relu", "sigmoid", "tanh", "elu") else None
+        modes = BOTH[:1] if name in INPUT_ONLY else saves(case.function())
+        yield Workload(name, (shape,), named(name), case.in_jax(), pytorch, modes)
 
 
 def softmax(shape: Shape, axis: int = -1, function: str = "softmax") -> Workload:
@@ -162,16 +146,9 @@ def rows(elements: int) -> Iterator[Workload]:
 def suite(name: str, large: Shape) -> list[Workload]:
     """`large` is (rows, 4096)."""
     if name == "sizes":
-        rows_, width = large
-        shapes = [
-            (1, 256),
-            *(
-                [(rows_ // 64, width), (rows_ // 8, width)]
-                if rows_ > 1024
-                else [(10 * rows_, width)]
-            ),
-        ]
-        return [next(common(shape)) for shape in shapes]
+        count, width = large
+        others = [count // 64, count // 8] if count > 1024 else [10 * count]
+        return [next(common(shape)) for shape in [(1, 256), *((n, width) for n in others)]]
     builders: dict[str, Callable[[], Iterator[Workload]]] = {
         "common": partial(common, large),
         "fused": partial(fused, large),

@@ -14,9 +14,11 @@ import pkgutil as _pkgutil
 # In a checkout this folder hides the installed copy, which has the compiled modules.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
+from jaxacts._functions.cross_entropy import *
 from jaxacts._functions.elementary import *
-from jaxacts._functions.fused import *
+from jaxacts._functions.gated import *
 from jaxacts._functions.piecewise_linear import *
+from jaxacts._functions.prelu import *
 from jaxacts._functions.rectifiers import *
 from jaxacts._functions.saturating import *
 from jaxacts._functions.self_gated import *

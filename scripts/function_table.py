@@ -11,10 +11,10 @@ import numpy as np
 
 from benchmarks import report
 from jaxacts._exports import PUBLISHED
-from jaxacts.reference._fused import probe_activation
+from jaxacts.reference._probing import elementwise_activations
 
 FUNCTIONS = dict(sorted(PUBLISHED["jaxacts"].items()))
-ELEMENTWISE = {name: f for name, f in FUNCTIONS.items() if probe_activation(f)}
+ELEMENTWISE = {name: FUNCTIONS[name] for name in elementwise_activations()}
 
 
 def signature(name: str) -> str:

@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -12,6 +13,7 @@ for variable in ("JAXACTS_SAVE", "JAXACTS_IMPLEMENTATION"):
 import hypothesis  # noqa: E402
 import jax  # noqa: E402
 
+gc.set_threshold(100_000)  # Tracing makes many objects, and few of them are garbage.
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")
 hypothesis.settings.register_profile(

@@ -10,13 +10,13 @@ import pytest
 
 import jaxacts
 from jaxacts._exports import PUBLISHED
-from jaxacts.reference._fused import probe_activation
+from jaxacts.reference._probing import probe_activation
 from tests.support import contract, jet
-from tests.support.contract import DTYPES, Contract, Truth, value_and_slope, variants, widen
+from tests.support.contract import Contract, Truth, widen
 from tests.support.exact import ALL_CASES, DEFAULT_CASES, EXACT, case
+from tests.support.tools import each_dtype, value_and_pullback, value_and_slope, variants
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.optimized]
-each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 with_minimum = pytest.mark.parametrize(
     "case", [c for c in DEFAULT_CASES if c.name in contract.WITH_MINIMUM - {"swish"}], ids=str
 )
@@ -44,12 +44,14 @@ def test_every_input(case, dtype, implementation):
     has_output = case.name not in contract.INPUT_ONLY and case not in NOT_INVERTIBLE
     saves = ["input", "output"][: 1 + has_output]
     functions = [case.function(save=save, implementation=implementation) for save in saves]
-    run = jax.jit(lambda x: [value_and_slope(f)(x) for f in functions])
+    # With the cotangent as an argument, a program of kernels leaves XLA nothing to compile.
+    run = jax.jit(lambda dy, x: [value_and_pullback(f)(dy, x) for f in functions])
     distinct = {}  # Many variants give the same bits.
     # A piecewise-linear functor has no approximate instruction for the emulator to vary.
     is_exact = implementation == "emulator" and case.name in contract.PIECEWISE_LINEAR
     for variant in [implementation] if is_exact else variants(implementation):
-        for (y, slope), slope_kind in zip(run(expected.x), ["slope", "output_slope"], strict=False):
+        results = run(np.ones_like(expected.x), expected.x)
+        for (y, slope), slope_kind in zip(results, ["slope", "output_slope"], strict=False):
             for kind, got in (("value", np.asarray(y)), (slope_kind, np.asarray(slope))):
                 distinct[kind, got.tobytes()] = got, variant
     for (kind, _), (got, variant) in distinct.items():

@@ -1,12 +1,11 @@
 """What is particular to the native CPU kernels."""
 
 import os
-import subprocess
-import sys
 
 import pytest
 
 from jaxacts._wiring.backends import BACKENDS
+from tests.support.processes import finish, script
 
 # Large enough for many tasks, with ragged ends and subnormal numbers.
 DIGEST = """
@@ -32,17 +31,7 @@ def test_results_do_not_depend_on_the_number_of_threads():
     cores = len(os.sched_getaffinity(0))
     if cores == 1:
         pytest.skip("needs two cores")
-    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
-    one, all_ = (
-        subprocess.run(
-            [sys.executable, "-c", DIGEST, str(n)],
-            env=environment,
-            capture_output=True,
-            text=True,
-            check=True,
-        ).stdout
-        for n in (1, cores)
-    )
+    one, all_ = (finish(script(DIGEST, count)) for count in (1, cores))
     assert one == all_ and len(one.split()) == 5
 
 

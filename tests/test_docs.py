@@ -1,4 +1,4 @@
-"""The manual's code, the docstrings' examples and the types that a user's editor sees."""
+"""The manual's code and the docstrings' examples."""
 
 import doctest
 import re
@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from mypy import api as mypy
 
 import jaxacts
 from benchmarks import report
@@ -65,17 +64,3 @@ def test_links_lead_somewhere(page):
 
 def test_the_table_of_functions_is_current():
     assert function_table.table() in (report.DOCS / "functions.md").read_text(), "run `make docs`"
-
-
-def test_a_user_s_mypy_sees_the_signatures(tmp_path, monkeypatch):
-    (tmp_path / "user.py").write_text(
-        "import jaxacts\n"
-        "reveal_type(jaxacts.gelu(1.0, save='output'))\n"
-        "jaxacts.gelu(1.0, save='both')\n"
-        "jaxacts.reference.elu(1.0, beta=2)\n"
-        "jaxacts.compat.paddle.leaky_relu(1.0, alpha=0.1)\n"
-    )
-    monkeypatch.chdir(report.ROOT)
-    output, *_ = mypy.run([str(tmp_path / "user.py"), "--follow-imports=silent"])
-    assert re.search(r'user.py:2: note: Revealed type is "jax\.\S*Array"', output)
-    assert re.findall(r"user.py:(\d): error", output) == ["3", "4"]

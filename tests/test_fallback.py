@@ -1,7 +1,6 @@
 """What happens when the kernels cannot run."""
 
 import subprocess
-import types
 import warnings
 from functools import partial
 
@@ -22,7 +21,7 @@ DEFAULT_BUILD = ["75-real", "80-virtual", "80-real", "90-real", "100-real", "120
 def use_backend(monkeypatch):
     def use(backend):
         monkeypatch.setitem(backends.BACKENDS, backend.name, backend)
-        backends._warn_once.cache_clear()
+        backends.warn_of_fallback.cache_clear()
         jax.clear_caches()
 
     yield use
@@ -70,7 +69,9 @@ def test_which_gpus_a_build_covers(architectures, runs, fails):
         driver.find_problem(Driver(13, (gpu,)), "13.0.88", architectures) for gpu in runs
     )
     for gpu in fails:
-        assert f"sm_{gpu}" in driver.find_problem(Driver(13, (runs[0], gpu)), "12.8", architectures)
+        assert f"here is sm_{gpu}" in driver.find_problem(
+            Driver(13, (runs[0], gpu)), "12.8", architectures
+        )
 
 
 def test_the_driver_is_asked_through_its_c_interface(tmp_path, monkeypatch):
@@ -93,10 +94,3 @@ def test_the_driver_is_asked_through_its_c_interface(tmp_path, monkeypatch):
         partial(lambda load, _: load(tmp_path / "driver.so"), driver.ctypes.CDLL),
     )
     assert driver.find_driver() == Driver(12, (86, 90))
-
-
-def test_a_newer_ffi_is_refused_with_its_cure():
-    problem = backends._register(
-        backends.Backend("cpu", "cpu"), types.SimpleNamespace(ffi_version=(0, 99))
-    )
-    assert "built for XLA's FFI 0.99" in problem and "Upgrade jaxlib" in problem

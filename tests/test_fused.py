@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 import jaxacts
-from tests.support.contract import MINIMUM_WORST, Truth, last_place, variants, widen
+from tests.support.contract import MINIMUM_WORST, Truth, last_place, widen
 from tests.support.exact import Case, case
-from tests.support.tools import assert_close, each_dtype, normal, value_and_pullback
+from tests.support.tools import assert_close, each_dtype, normal, value_and_pullback, variants
 
 pytestmark = pytest.mark.usefixtures("x64")
 

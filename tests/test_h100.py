@@ -1,4 +1,4 @@
-"""Programs and kernels compiled for an H100, with no device."""
+"""Programs compiled for an H100, with no device."""
 
 import re
 from functools import partial
@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jaxacts
-from benchmarks import h100, machine_code, memory, models, timing, xla_output
+from benchmarks import h100, memory, models, timing, xla_output
 from examples import gpt2
 from tests.support.tools import value_and_pullback
 
@@ -92,29 +92,3 @@ def test_the_benchmark_s_chain_keeps_every_call_whole(function):
     entry = h100.compile_on_one(timing.chained(function, 5), x).as_text().split("ENTRY")[1]
     assert len(re.findall(r"= bf16\[512,1024\]\S* (?:fusion|custom-call)\(", entry)) == 5
     assert " copy(" not in entry
-
-
-def test_machine_code():
-    kernels = machine_code.read_kernels()
-    narrow = [k for k in kernels if k.type != "double" and k.function not in ("Sin", "Cos")]
-    elementwise = [k for k in narrow if k.is_elementwise]
-    assert len(elementwise) > 500
-    assert not [k for k in elementwise if k.stack_bytes or {*k.loads, *k.stores} != {16}]
-    assert not [k for k in narrow if k.uses_double]
-
-    budgets = {
-        "Forward": 20,
-        "ForwardWithMask": 20,
-        "BackwardFromInput": 28,
-        "BackwardFromOutput": 36,
-        "BackwardFromMask": 36,
-    }
-    tuned = [
-        k
-        for k in elementwise
-        if k.type == "__nv_bfloat16" and k.function in machine_code.XLA and k.kind in budgets
-    ]
-    assert len(tuned) == 28
-    assert not [
-        (k.function, k.kind, k.per_element) for k in tuned if k.per_element > budgets[k.kind]
-    ]

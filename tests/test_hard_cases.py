@@ -9,9 +9,9 @@ import pytest
 
 import jaxacts
 from jaxacts._exports import PUBLISHED
-from tests.support.contract import INPUT_ONLY, Truth, value_and_slope
+from tests.support.contract import INPUT_ONLY, Truth
 from tests.support.exact import DEFAULT_CASES
-from tests.support.tools import assert_close, launches, normal, value_and_pullback
+from tests.support.tools import assert_close, launches, normal, value_and_pullback, value_and_slope
 
 
 @pytest.fixture

@@ -10,21 +10,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxacts
-from tests.support.contract import DTYPES, INPUT_ONLY, Truth, value_and_slope, widen
+from tests.support.contract import DTYPES, INPUT_ONLY, Truth, widen
 from tests.support.exact import DEFAULT_CASES, EXACT, Case
-from tests.support.tools import assert_close, normal, value_and_pullback
+from tests.support.tools import assert_close, normal, value_and_pullback, value_and_slope
 
-FROM_JAX_NN = sorted(name for name in EXACT if hasattr(jax.nn, name))
-FROM_JAX_NUMPY = sorted(
-    name for name in EXACT if hasattr(jnp, name) and name not in ("pow", "identity")
-)
+IN_JAX = sorted(name for name in EXACT if Case(name).in_jax())
 
 
-def jax_twin(name):
-    return getattr(jax.nn if name in FROM_JAX_NN else jnp, name)
-
-
-@pytest.mark.parametrize("name", sorted({*FROM_JAX_NN, *FROM_JAX_NUMPY}))
+@pytest.mark.parametrize("name", IN_JAX)
 def test_values_and_gradients_agree_with_jax(name, implementation):
     kinks = [] if name in ("sparse_sigmoid", "abs", "reciprocal") else [-3, -1, 0, 1, 3, 6]
     x = np.concatenate([normal(200), kinks], dtype=np.float32)
@@ -32,7 +25,7 @@ def test_values_and_gradients_agree_with_jax(name, implementation):
     dy = normal(x.shape, seed=1, scale=1)
     ours = partial(jaxacts.get(name), implementation=implementation)
     actual, expected = jax.jit(
-        lambda *a: [value_and_pullback(f)(*a) for f in (ours, jax_twin(name))]
+        lambda *a: [value_and_pullback(f)(*a) for f in (ours, Case(name).in_jax())]
     )(dy, x)
     assert_close(actual, expected)
 
@@ -42,8 +35,8 @@ def test_other_dtypes_give_jax_s_result(dtype):
     x = jnp.asarray([0, 1, 2, 5]) + (0.5j if dtype == "complex64" else 0)
     x = x.astype(dtype)
     compared = 0
-    for name in sorted({*FROM_JAX_NN, *FROM_JAX_NUMPY, "softmax", "log_softmax", "glu"}):
-        twin = getattr(jax.nn, name, None) or getattr(jnp, name)
+    for name in [*IN_JAX, "softmax", "log_softmax", "glu"]:
+        twin = Case(name).in_jax()
         try:
             result_type = jax.eval_shape(twin, x)
         except (TypeError, ValueError):
@@ -87,7 +80,7 @@ def test_strict_promotion_rules():
 def test_complex_gradient():
     z = jnp.asarray(0.3 + 0.2j)
     for name in ("tanh", "silu", "exp"):
-        grads = [jax.grad(f, holomorphic=True)(z) for f in (jaxacts.get(name), jax_twin(name))]
+        grads = [jax.grad(f, holomorphic=True)(z) for f in (jaxacts.get(name), Case(name).in_jax())]
         np.testing.assert_allclose(*grads, rtol=1e-5)
 
 
@@ -96,7 +89,7 @@ def test_complex_gradient():
 )
 def test_python_and_numpy_inputs(x):
     for name in ("relu", "gelu", "softplus"):
-        ours, theirs = jaxacts.get(name)(x), jax_twin(name)(x)
+        ours, theirs = jaxacts.get(name)(x), Case(name).in_jax()(x)
         assert ours.dtype == theirs.dtype
         assert_close(ours, theirs, rtol=2e-3)
 
@@ -115,8 +108,8 @@ def test_traced_and_array_parameters(name, shape):
             x, parameter
         )
 
-    assert_close(run(jaxacts.get(name)), run(jax_twin(name)))
-    assert_close(jaxacts.get(name)(x, parameter), jax_twin(name)(x, parameter))
+    assert_close(run(jaxacts.get(name)), run(Case(name).in_jax()))
+    assert_close(jaxacts.get(name)(x, parameter), Case(name).in_jax()(x, parameter))
 
 
 @pytest.mark.parametrize(

@@ -1,48 +1,8 @@
-"""What must hold across processes: imports, exports, the compilation cache and distribution."""
+"""What must hold across processes: the import, the compilation cache and distribution."""
 
-import os
 import socket
-import subprocess
-import sys
-import textwrap
-from pathlib import Path
 
-import jax
-import jaxlib.version
-import pytest
-
-import jaxacts
-from benchmarks import h100
-from tests.data import exported
-from tests.support.tools import assert_close
-
-ROOT = Path(__file__).parent.parent
-
-
-def start(*arguments, **environment):
-    environment = os.environ | {"JAX_PLATFORMS": "cpu"} | environment
-    command = [sys.executable, *map(str, arguments)]
-    return subprocess.Popen(
-        command,
-        cwd=ROOT,
-        env=environment,
-        text=True,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-    )
-
-
-def finish(process, status=0):
-    try:
-        output, _ = process.communicate(timeout=300)
-    finally:
-        process.kill()
-    assert process.returncode == status, output
-    return output
-
-
-def script(code, *arguments):
-    return start("-c", textwrap.dedent(code), *arguments)
+from tests.support.processes import finish, script
 
 
 def test_a_sharded_step_across_two_processes():
@@ -95,51 +55,3 @@ def test_the_compilation_cache_hits_in_a_second_process(tmp_path):
     assert "cache_misses" in first and "cache_hits" not in first
     assert "cache_hits" in second and "cache_misses" not in second
     assert "1.083" in second
-
-
-def test_a_new_export_runs_in_a_new_process(tmp_path):
-    (tmp_path / "program").write_bytes(exported.export("cpu"))
-    code = """
-        import pathlib, sys, jax, jaxacts
-        program = jax.export.deserialize(bytearray(pathlib.Path(sys.argv[1]).read_bytes()))
-        from tests.data import exported
-        from tests.support.tools import assert_close
-        assert_close(program.call(exported.X), exported.expected(), atol=1e-3)
-        print("agrees")
-    """
-    assert "agrees" in finish(script(code, tmp_path / "program"))
-
-
-def test_an_export_needs_the_checks_disabled():
-    with pytest.raises(ValueError, match="jaxacts_cuda_elementwise_forward_v1"):
-        jax.export.export(jax.jit(jaxacts.gelu), platforms=["cuda"])(exported.X)
-
-
-@pytest.mark.kernels
-def test_the_programs_of_earlier_releases_still_run(implementation):
-    for program in exported.stored(implementation):
-        assert_close(program.call(exported.X), exported.expected(), atol=1e-3)
-
-
-def test_the_cuda_programs_of_earlier_releases_still_compile():
-    for program in exported.stored("cuda"):
-        assert len(set(h100.custom_calls(h100.compile_on_one(program.call, exported.X)))) == 4
-
-
-def test_the_self_check():
-    output = finish(start("-m", "jaxacts", JAXACTS_IMPLEMENTATION="CUDA"))
-    assert f"jaxlib {jaxlib.version.__version__}" in output
-    assert "Will run: reference, because" in output and "cuda cannot be followed" in output
-    assert "cpu        ok" in output and "emulator   ok" in output
-    assert "cuda       unavailable: JAX sees no NVIDIA GPU" in output
-    assert finish(start("-m", "jaxacts", "--version")) == f"jaxacts {jaxacts.__version__}\n"
-
-
-def test_the_self_check_fails_on_a_wrong_result():
-    code = """
-        import jaxacts.__main__ as command
-        command.jaxacts.reference.mish = command.jaxacts.reference.silu
-        command._CHECKED = [("mish", "input")]
-        command.main()
-    """
-    assert "WRONG: mish" in finish(script(code), status=1)

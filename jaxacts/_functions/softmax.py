@@ -1,4 +1,4 @@
-"""The softmax family."""
+"""softmax and log_softmax."""
 
 from jax import Array
 from jax.typing import ArrayLike
@@ -6,9 +6,8 @@ from jax.typing import ArrayLike
 from jaxacts._arguments import Axis
 from jaxacts._exports import publish
 from jaxacts._settings import Implementation, Save
-from jaxacts._wiring import cross_entropy as loss_wiring
-from jaxacts._wiring import softmax as softmax_wiring
-from jaxacts.reference._softmax import loss_call, softmax_call
+from jaxacts._wiring.softmax import apply
+from jaxacts.reference._softmax import softmax_call
 
 
 @publish
@@ -28,7 +27,7 @@ def softmax(
     >>> jaxacts.softmax(jnp.array([-2.0, 0.5, 3.0]), where=jnp.array([True, True, False]))
     Array([0.0759, 0.9241, 0.    ], dtype=float32)
     """
-    return softmax_wiring.apply(softmax_call(x, axis, where), save, implementation, is_log=False)
+    return apply(softmax_call(x, axis, where), save, implementation, is_log=False)
 
 
 @publish
@@ -48,30 +47,4 @@ def log_softmax(
     >>> jaxacts.log_softmax(jnp.array([-2.0, 0.5, 3.0]))
     Array([-5.0851, -2.5851, -0.0851], dtype=float32)
     """
-    return softmax_wiring.apply(softmax_call(x, axis, where), save, implementation, is_log=True)
-
-
-@publish
-def softmax_cross_entropy_with_integer_labels(
-    logits: ArrayLike,
-    labels: ArrayLike,
-    axis: Axis = -1,
-    where: ArrayLike | None = None,
-    *,
-    ignore_index: int | None = None,
-    save: Save | None = None,
-    implementation: Implementation | None = None,
-) -> Array:
-    """log Σ exp(logits) − logits[label], for each row.
-
-    As in optax, but the loss of 16-bit logits is float32. `where` has a flag for each class or for
-    each row. A row whose label is `ignore_index`, or that `where` excludes entirely, has loss 0 and
-    gradient 0. Any other label outside the classes, a negative one included, gives NaN.
-
-    >>> logits, labels = jnp.array([[-2.0, 0.5, 3.0], [1.0, 1.0, 1.0]]), jnp.array([1, -100])
-    >>> jaxacts.softmax_cross_entropy_with_integer_labels(logits, labels, ignore_index=-100)
-    Array([2.5851, 0.    ], dtype=float32)
-    """
-    return loss_wiring.apply(
-        loss_call(logits, labels, axis, where, ignore_index), save, implementation
-    )
+    return apply(softmax_call(x, axis, where), save, implementation, is_log=True)

@@ -1,17 +1,14 @@
-"""Loads the compiled modules, registers their handlers and chooses among them."""
+"""Loads the compiled modules, and registers their handlers with XLA."""
 
 import functools
 import importlib
-import re
 import warnings
 from dataclasses import dataclass
-from pathlib import Path
 from types import ModuleType
 
 import jax
 
-from jaxacts._settings import Choice
-from jaxacts._wiring import driver
+from jaxacts._wiring import driver, ffi_version
 
 # Exported programs hold these names; docs/custom-calls.md says what each version promises.
 FORMAT_VERSION = 1
@@ -38,28 +35,12 @@ class Backend:
 
 
 @functools.cache
-def runtime_ffi_version() -> tuple[int, ...]:
-    header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text(encoding="utf-8")
-    return tuple(map(int, re.findall(r"#define XLA_FFI_API_M(?:AJOR|INOR) (\d+)", header)))
-
-
-def _register(backend: Backend, module: ModuleType) -> str | None:
-    built, running = module.ffi_version, runtime_ffi_version()
-    cure = "Upgrade jaxlib, or rebuild jaxacts against it with `pip install --no-build-isolation`"
-    versions = "built for XLA's FFI {}.{}, but this jaxlib has {}.{}".format(*built, *running)
-    # XLA may drop a handler that is newer than itself without a word.
-    if built[0] != running[0] or built > running:
-        return f"the {backend.name} kernels were {versions}. {cure}"
-    try:
-        for handler in HANDLERS:
-            target = backend.target(handler)
-            # The FFI registry spells it "CUDA", the lowering registry "cuda".
-            platform = "CUDA" if backend.platform == "cuda" else backend.platform
-            jax.ffi.register_ffi_target(target, module.handlers[handler], platform)
-            jax.ffi.register_ffi_target_as_batch_partitionable(target)
-    except jax.errors.JaxRuntimeError as error:
-        return f"XLA refused the {backend.name} kernels ({error}), which were {versions}. {cure}"
-    return None
+def warn_of_fallback(problem: str) -> None:
+    """Cached, so that each problem is reported once."""
+    warnings.warn(
+        f"jaxacts runs its jax.numpy reference in place of its kernels, because {problem}.",
+        stacklevel=1,
+    )
 
 
 def _load(name: str, platform: str, how_to_build: str) -> Backend:
@@ -71,9 +52,20 @@ def _load(name: str, platform: str, how_to_build: str) -> Backend:
         return Backend(
             name, platform, None, f"the {name} kernels failed to load ({error}). {how_to_build}"
         )
-    backend = Backend(name, platform)
-    backend.load_problem = _register(backend, module)
-    backend.module = None if backend.load_problem else module
+    backend = Backend(name, platform, module)
+    sample = HANDLERS[0]
+    if problem := ffi_version.find_problem(
+        module.ffi_version, backend.target(sample), module.handlers[sample]
+    ):
+        # Now, since an exported program or a preference would never give another chance.
+        warn_of_fallback(problem)
+        return Backend(name, platform, None, problem)
+    for handler in HANDLERS:
+        target = backend.target(handler)
+        # The FFI registry spells it "CUDA", the lowering registry "cuda".
+        registry = "CUDA" if platform == "cuda" else platform
+        jax.ffi.register_ffi_target(target, module.handlers[handler], registry)
+        jax.ffi.register_ffi_target_as_batch_partitionable(target)
     return backend
 
 
@@ -94,46 +86,3 @@ def export_checks() -> list[jax.export.DisabledSafetyCheck]:
     """
     targets = (backend.target(handler) for backend in BACKENDS.values() for handler in HANDLERS)
     return list(map(jax.export.DisabledSafetyCheck.custom_call, targets))
-
-
-def demanded_backend(choice: Choice) -> Backend | None:
-    return BACKENDS.get(choice.value or "") if choice.demanded else None
-
-
-def check_demand(choice: Choice, obstacle: str | None) -> None:
-    """Raises if kernels were demanded but are missing, or `obstacle` keeps them from this call."""
-    if (backend := demanded_backend(choice)) is None:
-        return
-    if obstacle:
-        raise ValueError(
-            f"implementation={backend.name!r} is not possible: {obstacle}. "
-            "Use implementation='reference' or None."
-        )
-    if backend.problem:
-        raise RuntimeError(f"implementation={backend.name!r} is not possible: {backend.problem}.")
-
-
-@functools.cache
-def _warn_once(problem: str) -> None:
-    warnings.warn(
-        f"jaxacts runs its jax.numpy reference on the GPU, because {problem}.", stacklevel=1
-    )
-
-
-def choose_backend(choice: Choice, platform: str) -> Backend | None:
-    """The kernels for a program that is compiled for `platform`, or None for the reference."""
-    if choice.value == "reference":
-        return None
-    if (wanted := BACKENDS.get(choice.value or "")) is not None:
-        if wanted.platform == platform and not wanted.problem:
-            return wanted
-        needed = "an NVIDIA GPU" if wanted.platform == "cuda" else "the CPU"
-        check_demand(
-            choice, f"it runs on {needed}, but this program is compiled for platform {platform}"
-        )
-    if platform != "cuda":
-        return None
-    if problem := BACKENDS["cuda"].problem:
-        _warn_once(problem)
-        return None
-    return BACKENDS["cuda"]

@@ -10,19 +10,18 @@ from jaxacts._arguments import arithmetic_dtype, widen
 from jaxacts._settings import SAVE, saves_output
 from jaxacts._wiring import differentiation
 from jaxacts._wiring.custom_call import Emitter
-from jaxacts._wiring.eligibility import choose_implementation
+from jaxacts._wiring.dispatch import choose_implementation
 from jaxacts._wiring.operation import Arrays, Operation, Types, Values
 from jaxacts._wiring.row_call import emit_rows, split_row_obstacle
 from jaxacts._wiring.sharding import select_axes, shard_like
-from jaxacts.reference._softmax import (
+from jaxacts.reference._cross_entropy import (
     LossCall,
     counted_rows,
     is_label,
-    keep,
     loss_peak_and_total,
-    probabilities,
     validity,
 )
+from jaxacts.reference._softmax import keep, probabilities
 
 
 def _row_axes(rank: int, class_axis: int) -> list[int]:
@@ -36,6 +35,10 @@ class CrossEntropy(Operation):
 
     axis: int
     has_where: bool
+
+    @property
+    def name(self) -> str:
+        return "cross_entropy"
 
     def obstacle(self, types: Types) -> str | None:
         return split_row_obstacle(types[0], [self.axis])
@@ -86,7 +89,7 @@ class CrossEntropy(Operation):
             [self.axis],
             backward=backward,
             reduces=not backward,
-            function="cross_entropy",
+            function=self.name,
         )
 
 

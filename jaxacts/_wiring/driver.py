@@ -35,8 +35,15 @@ def find_driver() -> Driver | None:
     return Driver(version // 1000, tuple(10 * major + minor for major, minor in pairs))
 
 
+def describe(architectures: Sequence[str]) -> str:
+    """Each is as in CMAKE_CUDA_ARCHITECTURES: 90, 90-real, 80-virtual or 90a."""
+    parts = [architecture.partition("-") for architecture in architectures]
+    machines = [f"sm_{name}" for name, _, kind in parts if kind != "virtual"]
+    ptx = [f"PTX for compute_{name}" for name, _, kind in parts if kind != "real"]
+    return ", ".join(machines + ptx)
+
+
 def _runs_on(architecture: str, capability: int) -> bool:
-    """`architecture` is as in CMAKE_CUDA_ARCHITECTURES: 90, 90-real, 80-virtual or 90a."""
     name, _, kind = architecture.partition("-")
     built = int(name.rstrip("af"))
     if name.endswith("a"):
@@ -60,7 +67,7 @@ def find_problem(
     for capability in driver.capabilities:
         if not any(_runs_on(architecture, capability) for architecture in architectures):
             return (
-                f"the kernels were built for architectures {', '.join(architectures)}, but a GPU "
+                f"the kernels were built for architectures {describe(architectures)}, but a GPU "
                 f"here is sm_{capability}. Reinstall jaxacts with CUDAARCHS={capability}"
             )
     return None

@@ -13,13 +13,15 @@ from jaxacts._arguments import arithmetic_dtype, as_array, as_bias, widen
 from jaxacts._settings import SAVE, saves_output
 from jaxacts._wiring import differentiation, mask
 from jaxacts._wiring.custom_call import Emitter
-from jaxacts._wiring.eligibility import choose_implementation
+from jaxacts._wiring.dispatch import choose_implementation
 from jaxacts._wiring.map_call import emit_flat, emit_tiled
 from jaxacts._wiring.operation import Arrays, Operation, Types, Values
 from jaxacts._wiring.sharding import shard_like
 from jaxacts._wiring.tiles import Tiles, columns_type, sum_rows
-from jaxacts.reference._activation import Activation, Output, Probe, add_columns, evaluate
+from jaxacts.reference._activation import Activation, Output
 from jaxacts.reference._derivatives import chain
+from jaxacts.reference._evaluation import add_columns, evaluate
+from jaxacts.reference._probing import Probe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +31,10 @@ class Elementwise(Operation):
     activation: Activation
     has_bias: bool = False
     needs_mask: bool = False
+
+    @property
+    def name(self) -> str:
+        return self.activation.name
 
     @property
     def arity(self) -> int:
@@ -85,7 +91,7 @@ class Elementwise(Operation):
 
     def emit(self, emitter: Emitter, operands: Values, *, backward: bool) -> Values:
         x = emitter.inputs[0]
-        attributes: dict[str, Any] = {"function": self.activation.name}
+        attributes: dict[str, Any] = {"function": self.name}
         if self.has_mask or (backward and self.saves_output):
             attributes["save"] = "mask" if self.has_mask else "output"
         if self.activation.parameters:
@@ -96,7 +102,13 @@ class Elementwise(Operation):
         tiles = Tiles.of(emitter, self.batch_rank, halves=1, runs=runs or x.shape[-1])
         reads_bias = not (backward and self.saves_output)
         return emit_tiled(
-            emitter, operands, tiles, reads_bias, backward=backward, form="bias", **attributes
+            emitter,
+            operands,
+            tiles,
+            backward=backward,
+            reads_columns=reads_bias,
+            form="bias",
+            **attributes,
         )
 
 

@@ -1,6 +1,7 @@
 """activation(gate) * up, from two arrays or one packed array."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 from jax import Array
@@ -9,16 +10,16 @@ from jax.core import ShapedArray
 from jaxacts._arguments import widen
 from jaxacts._settings import SAVE, saves_output
 from jaxacts._wiring import differentiation, elementwise
-from jaxacts._wiring.backends import demanded_backend
-from jaxacts._wiring.custom_call import Emitter, Shape
-from jaxacts._wiring.eligibility import choose_implementation
+from jaxacts._wiring.custom_call import Emitter
+from jaxacts._wiring.dispatch import choose_implementation, demanded_backend
+from jaxacts._wiring.hlo import Shape
 from jaxacts._wiring.map_call import emit_flat, emit_tiled, emit_viewed
 from jaxacts._wiring.operation import Arrays, Operation, Types, Values
 from jaxacts._wiring.sharding import explicit_shards, shard_like
 from jaxacts._wiring.tiles import Tiles, sum_rows
 from jaxacts.reference._activation import Activation
 from jaxacts.reference._derivatives import chain
-from jaxacts.reference._fused import GatedCall, Packing, evaluate_gated, gate_and_up
+from jaxacts.reference._gated import GatedCall, Packing, evaluate_gated, gate_and_up
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +29,10 @@ class Gated(Operation):
     activation: Activation
     packing: Packing | None
     has_bias: bool
+
+    @property
+    def name(self) -> str:
+        return f"gated_{self.activation.name}"
 
     @property
     def arity(self) -> int:
@@ -63,22 +68,13 @@ class Gated(Operation):
         return dy.astype(tangents[0].dtype)
 
     def emit(self, emitter: Emitter, operands: Values, *, backward: bool) -> Values:
-        x, function = emitter.inputs[0], self.activation.name
+        x = emitter.inputs[0]
+        call: dict[str, Any] = {"backward": backward, "function": self.activation.name}
         if self.packing is None:
-            return emit_flat(
-                emitter, operands, None, backward=backward, function=function, form="gated"
-            )
+            return emit_flat(emitter, operands, runs=None, form="gated", **call)
         if self.has_bias:
             tiles = Tiles.of(emitter, self.batch_rank, halves=2, runs=x.shape[-1] // 2)
-            return emit_tiled(
-                emitter,
-                operands,
-                tiles,
-                True,
-                backward=backward,
-                function=function,
-                form="packed_bias",
-            )
+            return emit_tiled(emitter, operands, tiles, form="packed_bias", **call)
         axis = x.ndim + self.packing.axis
         half = x.shape[axis] // 2
 
@@ -87,16 +83,7 @@ class Gated(Operation):
 
         independent = [*range(axis), *range(axis + 2, x.ndim + 2)]
         form = "packed" if self.packing.gate_first else "glu"
-        return emit_viewed(
-            emitter,
-            operands,
-            view,
-            independent,
-            backward=backward,
-            function=function,
-            form=form,
-            axis=axis,
-        )
+        return emit_viewed(emitter, operands, view, independent, form=form, axis=axis, **call)
 
 
 def apply(call: GatedCall, save: str | None, implementation: str | None) -> Array:
@@ -122,7 +109,8 @@ def apply(call: GatedCall, save: str | None, implementation: str | None) -> Arra
     def activate(activation: Activation, gate: Array) -> Array:
         return elementwise.apply(activation, gate, "input", inner)
 
-    # Recomputing leaves only the inputs as residuals.
-    return jax.checkpoint(lambda arrays: evaluate_gated(call._replace(arrays=arrays), activate))(
-        call.arrays
-    )
+    @jax.checkpoint  # Recomputing leaves only the inputs as residuals.
+    def composed(arrays: tuple[Array, ...]) -> Array:
+        return evaluate_gated(call._replace(arrays=arrays), activate)
+
+    return composed(call.arrays)

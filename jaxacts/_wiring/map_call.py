@@ -5,7 +5,8 @@ from typing import Any
 
 from jax.core import ShapedArray
 
-from jaxacts._wiring.custom_call import Emitter, Operand, Shape, reshape
+from jaxacts._wiring.custom_call import Emitter, Operand
+from jaxacts._wiring.hlo import Shape, reshape
 from jaxacts._wiring.operation import Values
 from jaxacts._wiring.tiles import Tiles
 
@@ -52,9 +53,9 @@ def emit_tiled(
     emitter: Emitter,
     operands: Values,
     tiles: Tiles,
-    reads_columns: bool,
     *,
     backward: bool,
+    reads_columns: bool = True,
     **attributes: Any,
 ) -> Values:
     """For x or y with columns. They and their gradient each come second."""

@@ -31,6 +31,11 @@ class Operation:
     higher_order: bool = False  # The jax.numpy forms are about to be differentiated.
 
     @property
+    def name(self) -> str:
+        """The function, as HLO dumps and profiles show it."""
+        raise NotImplementedError
+
+    @property
     def arity(self) -> int:
         return 1
 

@@ -11,20 +11,24 @@ from jaxacts._arguments import arithmetic_dtype, widen
 from jaxacts._settings import SAVE, saves_output
 from jaxacts._wiring import differentiation
 from jaxacts._wiring.custom_call import Emitter
+from jaxacts._wiring.dispatch import choose_implementation
 from jaxacts._wiring.elementwise import as_columns
-from jaxacts._wiring.eligibility import choose_implementation
 from jaxacts._wiring.map_call import emit_tiled
 from jaxacts._wiring.operation import Arrays, Operation, Values
 from jaxacts._wiring.tiles import Tiles, sum_rows
-from jaxacts.reference._activation import spread_columns
 from jaxacts.reference._derivatives import chain
-from jaxacts.reference._fused import prelu_arrays
+from jaxacts.reference._evaluation import spread_columns
 from jaxacts.reference._piecewise_linear import LeakyRelu
+from jaxacts.reference._prelu import prelu_arrays
 
 
 @dataclass(frozen=True, kw_only=True)
 class Prelu(Operation):
     """The inputs and residuals are x and one slope per column."""
+
+    @property
+    def name(self) -> str:
+        return "prelu"
 
     @property
     def arity(self) -> int:
@@ -50,7 +54,7 @@ class Prelu(Operation):
     def emit(self, emitter: Emitter, operands: Values, *, backward: bool) -> Values:
         tiles = Tiles.of(emitter, self.batch_rank, halves=1, runs=emitter.inputs[0].shape[-1])
         return emit_tiled(
-            emitter, operands, tiles, True, backward=backward, function=LeakyRelu.name, form="slope"
+            emitter, operands, tiles, backward=backward, function=LeakyRelu.name, form="slope"
         )
 
 

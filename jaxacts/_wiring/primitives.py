@@ -16,14 +16,16 @@ from jax.extend.core import Primitive
 from jax.extend.mlir import ir
 from jax.interpreters import ad, batching, mlir, xla
 
-from jaxacts._wiring.backends import check_demand, choose_backend
 from jaxacts._wiring.custom_call import Emitter
+from jaxacts._wiring.dispatch import check_demand, choose_backend
 from jaxacts._wiring.operation import Arrays, Operation
 from jaxacts._wiring.sharding import on_current_mesh
 
 forward_p = Primitive("jaxacts_forward")  # inputs -> y, extras
 pullback_p = Primitive("jaxacts_pullback")  # residuals, dy -> cotangents
 pushforward_p = Primitive("jaxacts_pushforward")  # residuals, tangents -> dy
+
+_DIRECTIONS = {forward_p: "forward", pullback_p: "backward", pushforward_p: "tangent"}
 
 
 def _split(primitive: Primitive, op: Operation, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -52,11 +54,12 @@ def _reference(primitive: Primitive, op: Operation, *args: Array) -> list[Array]
     return [op.pushforward(residuals, linear)]
 
 
-def _isolated(primitive: Primitive, op: Operation, *args: Array) -> list[Array]:
+def _lowered_reference(primitive: Primitive, op: Operation, *args: Array) -> list[Array]:
     if primitive is pullback_p and not op.saves_output:
         # Otherwise XLA shares subexpressions with the forward pass, and keeps those as well as x.
         args = jax.lax.optimization_barrier(args)
-    return _reference(primitive, op, *args)
+    with jax.named_scope(f"{op.name}_{_DIRECTIONS[primitive]}"):
+        return _reference(primitive, op, *args)
 
 
 def _lower(
@@ -74,7 +77,8 @@ def _lower(
     check_demand(op.implementation, obstacle)
     has_kernel = primitive is not pushforward_p and not (op.higher_order and op.saves_output)
     if backend is None or obstacle or types[0].size == 0 or not has_kernel:
-        return mlir.lower_fun(partial(_isolated, primitive, op), multiple_results=True)(ctx, *args)
+        reference = partial(_lowered_reference, primitive, op)
+        return mlir.lower_fun(reference, multiple_results=True)(ctx, *args)
     return op.emit(Emitter(ctx, backend), args, backward=primitive is pullback_p)
 
 
@@ -156,7 +160,7 @@ ad.primitive_jvps[forward_p] = _forward_jvp
 for _primitive in (pullback_p, pushforward_p):
     ad.primitive_jvps[_primitive] = partial(_linear_jvp, _primitive)
     ad.primitive_transposes[_primitive] = partial(_transpose, _primitive)
-for _primitive in (forward_p, pullback_p, pushforward_p):
+for _primitive in _DIRECTIONS:
     _primitive.multiple_results = True
     _primitive.def_abstract_eval(partial(_result_types, _primitive))
     _primitive.def_impl(partial(xla.apply_primitive, _primitive))  # For jax.disable_jit().

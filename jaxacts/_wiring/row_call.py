@@ -8,16 +8,8 @@ from jax.core import ShapedArray
 from jax.extend.mlir import ir
 
 from jaxacts._arguments import arithmetic_dtype
-from jaxacts._wiring.custom_call import (
-    Emitter,
-    Operand,
-    Shape,
-    broadcast,
-    inverse,
-    reshape,
-    shape_of,
-    transpose,
-)
+from jaxacts._wiring.custom_call import Emitter, Operand
+from jaxacts._wiring.hlo import Shape, broadcast, inverse, reshape, shape_of, transpose
 from jaxacts._wiring.operation import Values
 from jaxacts._wiring.sharding import explicit_shards
 

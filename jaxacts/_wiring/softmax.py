@@ -9,7 +9,7 @@ from jaxacts._arguments import widen
 from jaxacts._settings import SAVE, saves_output
 from jaxacts._wiring import differentiation
 from jaxacts._wiring.custom_call import Emitter
-from jaxacts._wiring.eligibility import choose_implementation
+from jaxacts._wiring.dispatch import choose_implementation
 from jaxacts._wiring.operation import Arrays, Operation, Types, Values
 from jaxacts._wiring.row_call import emit_rows, split_row_obstacle
 from jaxacts._wiring.sharding import shard_like
@@ -24,12 +24,21 @@ from jaxacts.reference._softmax import (
 )
 
 
+def _with_where(arrays: Arrays) -> tuple[Array, Array | None]:
+    """The first array, widened, and `where` if there is one."""
+    return widen(arrays[0]), arrays[1] if len(arrays) > 1 else None
+
+
 @dataclass(frozen=True, kw_only=True)
 class Softmax(Operation):
     """The inputs are x and perhaps `where`. The residuals are x or y, and `where`."""
 
     axes: Axes
     is_log: bool
+
+    @property
+    def name(self) -> str:
+        return "log_softmax" if self.is_log else "softmax"
 
     @property
     def is_symmetric(self) -> bool:
@@ -42,12 +51,12 @@ class Softmax(Operation):
         return [*outputs, *inputs[1:]] if self.saves_output else inputs
 
     def forward(self, inputs: Arrays) -> Arrays:
-        x, where = inputs[0], (*inputs, None)[1]
+        x, where = _with_where(inputs)
         formula = log_probabilities if self.is_log else probabilities
-        return [formula(widen(x), where, self.axes).astype(x.dtype)]
+        return [formula(x, where, self.axes).astype(inputs[0].dtype)]
 
     def _probabilities(self, residuals: Arrays) -> tuple[Array, Array | None]:
-        saved, where = widen(residuals[0]), (*residuals, None)[1]
+        saved, where = _with_where(residuals)
         if self.saves_output and not self.is_log:
             return saved, where
         # Log-probabilities are x shifted, and have the same softmax.
@@ -67,9 +76,8 @@ class Softmax(Operation):
 
     def emit(self, emitter: Emitter, operands: Values, *, backward: bool) -> Values:
         save = {"save": "output"} if backward and self.saves_output else {}
-        function = "log_softmax" if self.is_log else "softmax"
         return emit_rows(
-            emitter, operands, self.axes, backward=backward, reduces=True, function=function, **save
+            emitter, operands, self.axes, backward=backward, function=self.name, **save
         )
 
 

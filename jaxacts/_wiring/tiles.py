@@ -13,7 +13,8 @@ from jax.core import ShapedArray
 from jax.extend.mlir import ir
 
 from jaxacts._arguments import arithmetic_dtype
-from jaxacts._wiring.custom_call import Emitter, Operand, Shape, broadcast, reshape, sum_over
+from jaxacts._wiring.custom_call import Emitter, Operand
+from jaxacts._wiring.hlo import Shape, broadcast, reshape, sum_over
 from jaxacts._wiring.sharding import explicit_shards, select_axes
 
 # A thread sums 8 columns over the rows of one slot. More rows make the partial sums smaller, and

@@ -1,4 +1,4 @@
-"""What defines an elementwise activation, and how the reference evaluates one."""
+"""What defines an elementwise activation."""
 
 import dataclasses
 import math
@@ -10,10 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
-from jaxacts._arguments import arithmetic_dtype, as_array, as_bias, floating_dtype, is_traced, widen
+from jaxacts._arguments import arithmetic_dtype, as_array, is_traced
 from jaxacts.reference._derivatives import Formula, with_derivatives
+from jaxacts.reference._rounding import round_to
 
 
 class Output(NamedTuple):
@@ -136,64 +136,6 @@ def _as_parameter(name: str, value: Any) -> Any:
     return value
 
 
-def round_to(value: float, dtype: np.dtype) -> float:
-    with np.errstate(over="ignore"):
-        return float(np.array(float(value)).astype(dtype))
-
-
-def next_after(value: float, direction: float, dtype: np.dtype) -> float:
-    """The nearest number of `dtype` strictly beyond `value`, upwards for a positive direction."""
-    nearest = round_to(value, dtype)
-    if (nearest - value) * direction > 0:
-        return nearest
-    with np.errstate(over="ignore"):
-        return float(np.nextafter(np.array(nearest, dtype), np.array(direction * math.inf, dtype)))
-
-
-def is_well_scaled(scale: float, dtype: np.dtype) -> bool:
-    """Whether outputs of about this size keep all their digits in `dtype`."""
-    limits = jnp.finfo(dtype)
-    return 16 * float(limits.tiny) <= abs(scale) <= float(limits.max) / 16
-
-
 def require(holds: Any, problem: str) -> None:
     if not np.all(holds):
         raise ValueError(problem)
-
-
-class Probe:
-    """Passed as x, makes an elementwise function return its Activation. `gated` uses it."""
-
-
-def evaluate(activation: Activation, x: ArrayLike, bias: ArrayLike | None = None) -> Array:
-    activation = activation.checked()
-    if isinstance(x, Probe) and bias is None:
-        return activation
-    x = as_array("x", x)
-    bias = None if bias is None else as_bias(bias, x)
-    arrays = [p for p in activation.parameters if not isinstance(p, int | float)]
-    try:
-        shape = jnp.broadcast_shapes(x.shape, *(array.shape for array in arrays))
-    except ValueError as error:
-        shapes = ", ".join(f"{name} {jnp.shape(p)}" for name, p in vars(activation).items())
-        raise ValueError(f"{shapes} cannot be broadcast with x of shape {x.shape}") from error
-    is_float = jnp.issubdtype(x.dtype, jnp.inexact)
-    dtype = jnp.result_type(x, *arrays, *([] if is_float or bias is None else [bias]))
-    stays_integer = activation.keeps_integers and not jnp.issubdtype(dtype, jnp.inexact)
-    if stays_integer or jnp.issubdtype(dtype, jnp.complexfloating):
-        return activation.plain(x if bias is None else x + bias)
-    dtype = floating_dtype(dtype)
-    wide = x if x.dtype == arithmetic_dtype(dtype) else x.astype(arithmetic_dtype(dtype))
-    if bias is not None:
-        wide = add_columns(wide, bias)
-    y = activation.at(wide if shape == x.shape else jnp.broadcast_to(wide, shape))
-    return y if y.dtype == dtype and jax.typeof(x).weak_type else y.astype(dtype)
-
-
-def spread_columns(columns: Array, x: Array) -> Array:
-    """Lines up a vector along x's last axis. Any leading axes, from vmap, stay in front."""
-    return jnp.expand_dims(columns, range(columns.ndim - 1, x.ndim - 1))
-
-
-def add_columns(x: Array, columns: Array) -> Array:
-    return widen(x) + spread_columns(columns.astype(arithmetic_dtype(x.dtype)), x)

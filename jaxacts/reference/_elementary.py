@@ -11,7 +11,8 @@ from jax.custom_derivatives import SymbolicZero
 from jax.typing import ArrayLike
 
 from jaxacts._exports import publish
-from jaxacts.reference._activation import Activation, Output, evaluate
+from jaxacts.reference._activation import Activation, Output
+from jaxacts.reference._evaluation import evaluate
 from jaxacts.reference._inversion import root_above
 
 

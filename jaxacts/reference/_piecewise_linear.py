@@ -11,15 +11,10 @@ from jax.typing import ArrayLike
 
 from jaxacts._arguments import arithmetic_dtype
 from jaxacts._exports import publish
-from jaxacts.reference._activation import (
-    Activation,
-    Output,
-    evaluate,
-    next_after,
-    require,
-    round_to,
-)
+from jaxacts.reference._activation import Activation, Output, require
 from jaxacts.reference._derivatives import clip, finite
+from jaxacts.reference._evaluation import evaluate
+from jaxacts.reference._rounding import next_after, round_to
 
 
 class PiecewiseLinear(Activation):
@@ -203,7 +198,7 @@ def hard_tanh(x: ArrayLike) -> Array:
 
 class HardSigmoid(PiecewiseLinear):
     name = "hard_sigmoid"
-    slope_: Any
+    slope_: Any  # Plain `slope` is the method.
     offset: Any
 
     # x is compared with the rounded kinks: with a rounded 1/6, the line misses 0 and 1 at -3 and 3.

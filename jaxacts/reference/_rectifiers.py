@@ -10,8 +10,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxacts._exports import publish
-from jaxacts.reference._activation import Activation, Output, evaluate, is_well_scaled, require
+from jaxacts.reference._activation import Activation, Output, require
 from jaxacts.reference._derivatives import clip
+from jaxacts.reference._evaluation import evaluate
+from jaxacts.reference._rounding import is_well_scaled
 
 
 class Elu(Activation):

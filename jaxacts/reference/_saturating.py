@@ -9,10 +9,12 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxacts._exports import publish
-from jaxacts.reference._activation import Activation, Output, evaluate, is_well_scaled
+from jaxacts.reference._activation import Activation, Output
 from jaxacts.reference._coefficients import TANH_SHRINK_SLOPE
 from jaxacts.reference._derivatives import finite, logistic_pair
+from jaxacts.reference._evaluation import evaluate
 from jaxacts.reference._inversion import evaluate_fit
+from jaxacts.reference._rounding import is_well_scaled
 
 
 class Sigmoid(Activation):

@@ -12,9 +12,11 @@ from jax.typing import ArrayLike
 from jaxacts._arguments import as_flag
 from jaxacts._exports import publish
 from jaxacts.reference import _coefficients
-from jaxacts.reference._activation import Activation, Output, evaluate, is_well_scaled
+from jaxacts.reference._activation import Activation, Output
 from jaxacts.reference._derivatives import clip, finite, logistic_pair
+from jaxacts.reference._evaluation import evaluate
 from jaxacts.reference._inversion import Valley, root_above
+from jaxacts.reference._rounding import is_well_scaled
 
 # Every gate has long been 0 or 1 here, and no power of this overflows.
 _FAR = 2048

@@ -2,13 +2,11 @@
 
 import functools
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxacts._wiring.backends import BACKENDS
-from jaxacts.reference._fused import find_activation
-from tests.support.exact import DEFAULT_CASES, EXACT
+from jaxacts.reference._probing import elementwise_activations
+from tests.support.exact import DEFAULT_CASES
 from tests.support.jet import HUGE, Wide
 
 DTYPES = [np.dtype(t) for t in (jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64)]
@@ -24,9 +22,8 @@ UNBOUNDED_SLOPE = {"exp", "sqrt", "reciprocal", "square", "squared_relu"}
 # Found from the code, so that a new function needs no entry. docs/functions.md pins the set.
 INPUT_ONLY = {
     name
-    for name in EXACT
-    if (activation := find_activation(name)).has_slope
-    and not activation.defines("slope_from_output")
+    for name, activation in elementwise_activations().items()
+    if activation.has_slope and not activation.defines("slope_from_output")
 }
 
 
@@ -42,25 +39,8 @@ OTHERS_WORST = by_dtype(8e-3, 1e-3, 2e-6, 1e-14)
 
 # Kinks, minima, and where a formula switches or leaves a dtype's range.
 LANDMARKS = [
-    *(
-        0,
-        0.25,
-        0.5,
-        0.6931471805599453,
-        0.75,
-        1,
-        1.5,
-        2.5,
-        3,
-        6,
-        20,
-        24,
-        40,
-        64,
-        2048,
-        7 / 3,
-        13 / 3,
-    ),
+    *(0, 0.25, 0.5, 0.6931471805599453, 0.75, 1, 1.5, 2.5, 3, 6, 20, 24, 40, 64, 2048),
+    *(7 / 3, 13 / 3),
     *(0.7517915246935645, 0.7524614220710163, 1.1924312145154952, 1.278464542761074),
     *(87.33654475, 88.72283905, 708.3964185, 709.782712893384),
 ]
@@ -192,38 +172,3 @@ class Contract:
         as_zero = getattr(self._flushed, f"{kind}_error")(got[self._subnormal])
         errors[self._subnormal] = np.minimum(errors[self._subnormal], as_zero)
         return errors
-
-
-def value_and_slope(function):
-    def run(x):
-        y, pullback = jax.vjp(function, x)
-        return y, *pullback(jnp.ones_like(y))
-
-    return run
-
-
-def defaults_to_output(function, dtype):
-    def program(save):
-        run = value_and_slope(functools.partial(function, save=save))
-        return str(jax.make_jaxpr(run)(jax.ShapeDtypeStruct((8,), dtype)))
-
-    return program(None) != program("input")
-
-
-def variants(implementation):
-    """Sets up, and names, each way in which an implementation can compute."""
-    module = BACKENDS[implementation].module if implementation in ("emulator", "cpu") else None
-    if module is None:
-        yield implementation
-        return
-    if implementation == "cpu":
-        select, choices = module.use_level, module.available_levels()
-    else:
-        select = module.set_error_signs
-        choices = [*range(2**module.ERROR_SOURCES), module.MIXED_ERRORS]
-    try:
-        for choice in choices:
-            select(choice)
-            yield f"{implementation} {choice}"
-    finally:
-        select(choices[-1])

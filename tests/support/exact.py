@@ -4,6 +4,8 @@ import inspect
 from functools import partial
 from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxacts
@@ -109,6 +111,11 @@ class Case(NamedTuple):
 
     def function(self, module=jaxacts, **keywords):
         return partial(getattr(module, self.name), **dict(self.settings), **keywords)
+
+    def in_jax(self):
+        """The same function in jax.nn or jax.numpy, or None. jnp.pow takes other arguments."""
+        modules = [m for m in (jax.nn, jnp) if hasattr(m, self.name) and self.name != "pow"]
+        return self.function(modules[0]) if modules else None
 
     def parameters(self, dtype):
         """Every mathematical argument, as the arithmetic of `dtype` takes it."""

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax.sharding import AxisType, Mesh
 
+from jaxacts._wiring.backends import BACKENDS
 from tests.support.contract import DTYPES, widen
 
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
@@ -43,6 +44,39 @@ def mesh_4x2(devices, axis_type):
 
 
 def launches():
-    from jaxacts import _emulator
+    return BACKENDS["emulator"].module.launches()
 
-    return _emulator.launches()
+
+def value_and_slope(function):
+    def run(x):
+        y, pullback = jax.vjp(function, x)
+        return y, *pullback(jnp.ones_like(y))
+
+    return run
+
+
+def defaults_to_output(function, dtype):
+    def program(save):
+        run = value_and_slope(partial(function, save=save))
+        return str(jax.make_jaxpr(run)(jax.ShapeDtypeStruct((8,), dtype)))
+
+    return program(None) != program("input")
+
+
+def variants(implementation):
+    """Sets up, and names, each way in which an implementation can compute."""
+    module = BACKENDS[implementation].module if implementation in ("emulator", "cpu") else None
+    if module is None:
+        yield implementation
+        return
+    if implementation == "cpu":
+        select, choices = module.use_level, module.available_levels()
+    else:
+        select = module.set_error_signs
+        choices = [*range(2**module.ERROR_SOURCES), module.MIXED_ERRORS]
+    try:
+        for choice in choices:
+            select(choice)
+            yield f"{implementation} {choice}"
+    finally:
+        select(choices[-1])

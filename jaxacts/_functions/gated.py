@@ -1,14 +1,14 @@
-"""The gated forms and prelu."""
+"""The gated forms."""
 
 from jax import Array
 from jax.typing import ArrayLike
 
 from jaxacts._exports import publish
 from jaxacts._settings import Implementation, Save
-from jaxacts._wiring import gated as gated_wiring
-from jaxacts._wiring import prelu as prelu_wiring
-from jaxacts.reference._fused import ActivationLike, find_activation, gated_call, glu_call
+from jaxacts._wiring.gated import apply
+from jaxacts.reference._gated import gated_call, glu_call
 from jaxacts.reference._piecewise_linear import Relu
+from jaxacts.reference._probing import ActivationLike
 from jaxacts.reference._self_gated import Silu, gelu_activation
 
 
@@ -32,9 +32,7 @@ def gated(
     >>> jaxacts.gated(jnp.array([-2.0, 3.0]), jnp.array([10.0, 10.0]), "squared_relu")
     Array([ 0., 90.], dtype=float32)
     """
-    return gated_wiring.apply(
-        gated_call(find_activation(activation), gate, up, bias), save, implementation
-    )
+    return apply(gated_call(activation, gate, up, bias), save, implementation)
 
 
 @publish
@@ -51,7 +49,7 @@ def swiglu(
     >>> jaxacts.swiglu(jnp.array([-2.0, 3.0, 10.0, 10.0]))
     Array([-2.3841, 28.5772], dtype=float32)
     """
-    return gated_wiring.apply(gated_call(Silu(), gate, up, bias), save, implementation)
+    return apply(gated_call(Silu(), gate, up, bias), save, implementation)
 
 
 @publish
@@ -69,9 +67,7 @@ def geglu(
     >>> jaxacts.geglu(jnp.array([-2.0, 3.0, 10.0, 10.0]))
     Array([-0.454 , 29.9636], dtype=float32)
     """
-    return gated_wiring.apply(
-        gated_call(gelu_activation(approximate), gate, up, bias), save, implementation
-    )
+    return apply(gated_call(gelu_activation(approximate), gate, up, bias), save, implementation)
 
 
 @publish
@@ -88,7 +84,7 @@ def reglu(
     >>> jaxacts.reglu(jnp.array([-2.0, 3.0, 10.0, 10.0]))
     Array([ 0., 30.], dtype=float32)
     """
-    return gated_wiring.apply(gated_call(Relu(), gate, up, bias), save, implementation)
+    return apply(gated_call(Relu(), gate, up, bias), save, implementation)
 
 
 @publish
@@ -106,23 +102,4 @@ def glu(
     >>> jaxacts.glu(jnp.array([10.0, 10.0, -2.0, 3.0]))
     Array([1.192 , 9.5257], dtype=float32)
     """
-    return gated_wiring.apply(glu_call(x, axis), save, implementation)
-
-
-@publish
-def prelu(
-    x: ArrayLike,
-    slope: ArrayLike,
-    *,
-    save: Save | None = None,
-    implementation: Implementation | None = None,
-) -> Array:
-    """x where x ≥ 0, else slope · x.
-
-    `slope` is learned: a scalar, or one for each position along the last axis. The result has x's
-    dtype, and the slope's gradient has the slope's.
-
-    >>> jaxacts.prelu(jnp.array([-2.0, -2.0, 3.0]), jnp.array([0.1, 0.25, 0.5]))
-    Array([-0.2, -0.5,  3. ], dtype=float32)
-    """
-    return prelu_wiring.apply(x, slope, save, implementation)
+    return apply(glu_call(x, axis), save, implementation)

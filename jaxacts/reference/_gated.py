@@ -1,7 +1,7 @@
-"""The gated forms and prelu."""
+"""The gated forms."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -11,46 +11,15 @@ from jaxacts._arguments import (
     as_array,
     as_axes,
     as_bias,
-    floating_dtype,
-    one_of,
-    require_real,
     widen,
 )
-from jaxacts._exports import PUBLISHED, publish
-from jaxacts.reference._activation import Activation, Probe, add_columns, evaluate
-from jaxacts.reference._piecewise_linear import LeakyRelu, Relu
+from jaxacts._exports import publish
+from jaxacts.reference._activation import Activation
+from jaxacts.reference._evaluation import add_columns, evaluate
+from jaxacts.reference._piecewise_linear import Relu
+from jaxacts.reference._probing import ActivationLike, find_activation
 from jaxacts.reference._saturating import Sigmoid
 from jaxacts.reference._self_gated import Silu, gelu_activation
-
-ActivationLike = str | Callable[..., Array]
-
-
-def probe_activation(function: Any) -> Activation | None:
-    try:
-        activation = function(Probe())
-    except (TypeError, AttributeError):
-        return None
-    return activation if isinstance(activation, Activation) else None
-
-
-def find_activation(activation: ActivationLike) -> Activation:
-    """The Activation behind a name, an elementwise jaxacts function or a `partial` of one."""
-    if isinstance(activation, str):
-        functions = PUBLISHED["jaxacts.reference"]
-        found = probe_activation(functions.get(activation.strip().lower()))
-        if found is None:
-            one_of(
-                "activation",
-                activation,
-                [name for name, f in functions.items() if probe_activation(f)],
-            )
-    else:
-        found = probe_activation(activation)
-    if found is None:
-        raise TypeError(
-            f"activation must be an elementwise jaxacts function or its name, not {activation!r}"
-        )
-    return found
 
 
 class Packing(NamedTuple):
@@ -76,9 +45,14 @@ class GatedCall(NamedTuple):
 
 
 def gated_call(
-    activation: Activation, gate: ArrayLike, up: ArrayLike | None, bias: ArrayLike | None
+    activation: Activation | ActivationLike,
+    gate: ArrayLike,
+    up: ArrayLike | None,
+    bias: ArrayLike | None,
 ) -> GatedCall:
-    gate = as_array("gate", gate)
+    gate = as_array("gate", gate)  # First, since find_activation probes `gated` too.
+    if not isinstance(activation, Activation):
+        activation = find_activation(activation)
     if up is None:
         _require_halves(gate, -1)
         return GatedCall(
@@ -140,7 +114,7 @@ def gated(
     bias: ArrayLike | None = None,
 ) -> Array:
     """`jaxacts.gated` in jax.numpy."""
-    return evaluate_gated(gated_call(find_activation(activation), gate, up, bias))
+    return evaluate_gated(gated_call(activation, gate, up, bias))
 
 
 @publish
@@ -171,22 +145,3 @@ def reglu(gate: ArrayLike, up: ArrayLike | None = None, *, bias: ArrayLike | Non
 def glu(x: ArrayLike, axis: int = -1) -> Array:
     """`jaxacts.glu` in jax.numpy."""
     return evaluate_gated(glu_call(x, axis))
-
-
-def prelu_arrays(x: ArrayLike, slope: ArrayLike) -> tuple[Array, Array]:
-    x, slope = require_real("x", as_array("x", x)), require_real("slope", as_array("slope", slope))
-    if slope.shape not in ((), (1,), x.shape[-1:]):
-        raise ValueError(
-            f"slope must be a scalar or as long as the last axis of x, but has shape {slope.shape} "
-            f"for x of shape {x.shape}"
-        )
-    return x, slope.reshape(()) if slope.shape == (1,) else slope
-
-
-@publish
-def prelu(x: ArrayLike, slope: ArrayLike) -> Array:
-    """`jaxacts.prelu` in jax.numpy."""
-    x, slope = prelu_arrays(x, slope)
-    x = x.astype(floating_dtype(x.dtype))
-    slope = jnp.expand_dims(slope, range(x.ndim - slope.ndim))
-    return LeakyRelu(slope).at(widen(x)).astype(x.dtype)

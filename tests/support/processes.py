@@ -1,0 +1,34 @@
+"""Python in a new process, started in the checkout."""
+
+import os
+import subprocess
+import sys
+import textwrap
+
+from benchmarks.report import ROOT
+
+
+def start(*arguments, **environment):
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"} | environment
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.Popen(
+        command,
+        cwd=ROOT,
+        env=environment,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+
+
+def finish(process, status=0):
+    try:
+        output, _ = process.communicate(timeout=300)
+    finally:
+        process.kill()
+    assert process.returncode == status, output
+    return output
+
+
+def script(code, *arguments):
+    return start("-c", textwrap.dedent(code), *arguments)

@@ -3,6 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
+# Most installed modules are never imported, so Python compiles and caches them on first use.
+INSTALL := $(BIN)/pip install -q --no-compile
+unexport PYTHONDONTWRITEBYTECODE
 .SILENT:
 # The kernels compile while pip installs. Only one pip at a time installs dependencies.
 MAKEFLAGS += -j2
@@ -52,9 +55,10 @@ accuracy memory machine-code xla-output speed: build $(VENV)/has-test $(VENV)/ha
 
 docs: build $(VENV)/has-test
 	$(BIN)/python -m scripts.function_table
+	$(BIN)/python -m scripts.write_stubs
 
 check-install:
-	$(PYTHON) scripts/check_install.py $(ARGS)
+	$(PYTHON) -m scripts.check_install $(ARGS)
 
 # Needs no network: it uses the Python and the packages that are there.
 gpu-check:
@@ -68,25 +72,25 @@ $(VENV)/has-plugin: | $(VENV)/has-test
 $(VENV)/has-tools: build_backend.py
 	echo "Setting up $(VENV)."
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q --upgrade pip
-	$(BIN)/pip install -q '$(JAX)' scikit-build-core nanobind cmake ninja
+	$(INSTALL) --upgrade pip
+	$(INSTALL) '$(JAX)' scikit-build-core nanobind cmake ninja
 	$(BIN)/python -c "import build_backend as b; print(*b.compiler_requirements(), sep='\n')" > $@.txt
-	test -z "$$(cat $@.txt)" || $(BIN)/pip install -q -r $@.txt
+	test -z "$$(cat $@.txt)" || $(INSTALL) -r $@.txt
 	touch $@
 
 $(VENV)/has-build: $(VENV)/has-tools $(NATIVE) pyproject.toml
-	echo "Compiling the kernels. The first time, this takes about three minutes on two cores."
-	JAXACTS_EMULATOR=1 $(BIN)/pip install -q --no-build-isolation --no-deps -e . \
+	echo "Compiling the kernels. The first time, this takes two or three minutes on two cores."
+	JAXACTS_EMULATOR=1 $(INSTALL) --no-build-isolation --no-deps -e . \
 	  -C 'build-dir=$(abspath $(VENV))/build' -C 'cmake.define.CMAKE_CUDA_ARCHITECTURES=$(ARCHITECTURES)'
 	touch $@
 
 # XLA's GPU compiler, which also runs without a GPU. It must match jaxlib.
 $(VENV)/has-plugin: $(VENV)/has-tools
-	$(BIN)/pip install -q "jax-cuda$(or $(CUDA_MAJOR),13)-plugin==$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)')"
+	$(INSTALL) "jax-cuda$(or $(CUDA_MAJOR),13)-plugin==$$($(BIN)/python -c 'import jaxlib; print(jaxlib.__version__)')"
 	touch $@
 
 $(addprefix $(VENV)/has-,examples test lint): $(VENV)/has-%: $(VENV)/has-tools pyproject.toml
 	echo "Installing what the $* extra needs."
 	$(call EXTRA,$*) > $@.txt
-	$(BIN)/pip install -q -r $@.txt
+	$(INSTALL) -r $@.txt
 	touch $@

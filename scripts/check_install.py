@@ -1,12 +1,10 @@
 """Installs jaxacts as a new user would, in new virtual environments outside the checkout.
 
-It installs the last commit, and needs the network and about twenty minutes on two cores.
+It installs the last commit, and needs the network and about twenty minutes on two cores. Run it
+with Python 3.13 to cover every JAX.
 """
 
 import argparse
-import os
-import shutil
-import subprocess
 import sys
 import tempfile
 import time
@@ -14,10 +12,12 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-ROOT = Path(__file__).resolve().parent.parent
+from scripts.workshop import Workshop, require
+
 MOST_BUILD_SECONDS, MOST_WHEEL_MEGABYTES = 300, 50
-# Each supported JAX, and the oldest Python that it allows.
-JAX_VERSIONS = {"0.10.2": (3, 11), "0.11.2": (3, 12), "0.12.1": (3, 13)}
+_OLDEST_PYTHONS = {"0.10.2": (3, 11), "0.11.2": (3, 12), "0.12.1": (3, 13)}
+# Each supported JAX that this Python allows, oldest first.
+JAX_VERSIONS = [jax for jax, python in _OLDEST_PYTHONS.items() if sys.version_info >= python]
 
 TRAIN = """
 import sys, jax, numpy as np, jaxacts
@@ -38,136 +38,82 @@ assert losses[-1] < 0.2 * losses[0], losses
 """
 
 
-def require(holds: object, problem: str) -> None:
-    if not holds:
-        sys.exit(f"FAILED: {problem}")
+def train(shop: Workshop, python: Path, implementation: str = "cpu") -> str:
+    """Gives the self-check's report."""
+    shop.run(python, "-c", TRAIN, implementation)
+    return shop.run(python, "-m", "jaxacts")
 
 
-class Workshop:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-        self.url = f"git+{ROOT.as_uri()}"
-        tools = self.environment("tools")
-        self.run(tools, "-m", "pip", "install", "uv", "build")
-        self.tools = tools
-
-    def run(self, *command: object, **variables: str) -> str:
-        clean = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("JAXACTS_", "PYTHONPATH"))
-        }
-        done = subprocess.run(
-            list(map(str, command)),
-            cwd=self.folder,
-            env=clean | variables,
-            text=True,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-        )
-        require(done.returncode == 0, f"{' '.join(map(str, command))[:200]}\n{done.stdout[-4000:]}")
-        return done.stdout
-
-    def environment(self, name: str) -> Path:
-        self.run(sys.executable, "-m", "venv", name)
-        return self.folder / name / "bin/python"
-
-    def install(
-        self, installer: str, name: str, *requirements: object, **variables: str
-    ) -> tuple[Path, str]:
-        python = self.environment(name)
-        pip = [python, "-m", "pip", "install", "-v", "--no-cache-dir"]
-        uv = [self.tools.with_name("uv"), "pip", "install", "--python", python]
-        return python, self.run(
-            *(pip if installer == "pip" else uv), *requirements, "flax", **variables
-        )
-
-    def train(self, python: Path, implementation: str = "cpu") -> str:
-        """Gives the self-check's report."""
-        self.run(python, "-c", TRAIN, implementation)
-        return self.run(python, "-m", "jaxacts")
-
-    def sdist(self) -> Path:
-        if not (self.folder / "sdist").exists():
-            self.run("git", "clone", ROOT, "clone")
-            self.run(self.tools, "-m", "build", "--sdist", "--outdir", "sdist", "clone")
-        return next((self.folder / "sdist").iterdir())
-
-    def path_without_nvcc(self) -> str:
-        """Links to every program on the PATH but NVIDIA's."""
-        links = self.folder / "path"
-        links.mkdir(exist_ok=True)
-        for program in (p for folder in os.get_exec_path() for p in Path(folder).glob("*")):
-            if not program.name.startswith(
-                ("nvcc", "nvlink", "ptxas", "cudafe", "fatbinary")
-            ) and not os.path.lexists(links / program.name):
-                (links / program.name).symlink_to(program)
-        require(not shutil.which("nvcc", path=links), "nvcc is still on the PATH")
-        return str(links)
+def require_architectures(report: str, architectures: str) -> None:
+    require(f"CUDA architectures: {architectures}" in report, report)
 
 
 def wheel(shop: Workshop) -> str:
     """A full build from the sdist with no nvcc on the PATH, and that wheel on each JAX."""
-    sdist, start = shop.sdist(), time.monotonic()
-    shop.run(
-        shop.tools,
-        "-m",
-        "pip",
-        "wheel",
-        "--no-deps",
-        "-w",
-        "wheel",
-        sdist,
-        PATH=shop.path_without_nvcc(),
-    )
+    sdist, path, start = shop.sdist(), shop.path_without_nvcc(), time.monotonic()
+    shop.run(shop.tools, "-m", "pip", "wheel", "--no-deps", "-w", "wheel", sdist, PATH=path)
     seconds, (built,) = time.monotonic() - start, (shop.folder / "wheel").iterdir()
     megabytes, names = built.stat().st_size / 1e6, zipfile.ZipFile(built).namelist()
-    require(
-        not [name for name in names if "emulator" in name or "tests" in name], "tests in the wheel"
-    )
-    require("jaxacts/py.typed" in names, "no py.typed in the wheel")
-    versions = [version for version, python in JAX_VERSIONS.items() if sys.version_info >= python]
-    for index, version in enumerate([*versions, versions[-1]]):
-        python, _ = shop.install(
-            "uv" if index else "pip", f"wheel-{index}", built, f"jax=={version}"
-        )
-        require("75-real" in (output := shop.train(python)) and "120-real" in output, output)
-    summary = f"{built.name}: {megabytes:.1f} MB in {seconds:.0f} s; JAX {', '.join(versions)}"
+    extras = [name for name in names if "emulator" in name or not name.startswith("jaxacts")]
+    require(not extras, f"the wheel holds {extras}")
+    require({"jaxacts/py.typed", "jaxacts/__init__.pyi"} <= set(names), "the wheel has no types")
+    installs = [(shop.pip, JAX_VERSIONS[-1]), *((shop.uv, version) for version in JAX_VERSIONS)]
+    for index, (install, version) in enumerate(installs):
+        python = shop.environment(f"wheel-{index}")
+        install(python, built, "flax", f"jax=={version}")
+        require_architectures(train(shop, python), "sm_75, sm_80, sm_90, sm_100, sm_120, PTX")
+    summary = f"{built.name}: {megabytes:.1f} MB in {seconds:.0f} s; JAX {', '.join(JAX_VERSIONS)}"
     require(seconds <= MOST_BUILD_SECONDS and megabytes <= MOST_WHEEL_MEGABYTES, summary)
     return summary
 
 
 def git_with_pip(shop: Workshop) -> str:
-    python, _ = shop.install("pip", "git-pip", shop.url, JAXACTS_EMULATOR="1", CUDAARCHS="90")
-    require("CUDA architectures: 90 (" in (output := shop.train(python, "emulator")), output)
+    python = shop.environment("git-pip")
+    shop.pip(python, shop.url, "flax", JAXACTS_EMULATOR="1", CUDAARCHS="90")
+    require_architectures(train(shop, python, "emulator"), "sm_90, PTX")
     return "trains through the emulator, built for one architecture"
 
 
 def git_with_uv(shop: Workshop) -> str:
-    shop.train(shop.install("uv", "git-uv", shop.url, JAXACTS_CUDA="0")[0])
+    python = shop.environment("git-uv")
+    shop.uv(python, shop.url, "flax", JAXACTS_CUDA="0")
+    require_architectures(train(shop, python), "none")
     return "trains, built without CUDA"
 
 
 def sdist_with_pip(shop: Workshop) -> str:
-    python, log = shop.install(
-        "pip", "sdist-pip", shop.sdist(), JAXACTS_CUDA="0", PATH=shop.path_without_nvcc()
-    )
+    python = shop.environment("sdist-pip")
+    log = shop.pip(python, shop.sdist(), "flax", JAXACTS_CUDA="0", PATH=shop.path_without_nvcc())
     require("nvidia" not in log, "JAXACTS_CUDA=0 downloaded a part of CUDA")
-    require("CUDA architectures: none" in (output := shop.train(python)), output)
+    require_architectures(train(shop, python), "none")
     return "trains, and downloaded nothing of CUDA"
 
 
 def sdist_with_uv(shop: Workshop) -> str:
-    python, _ = shop.install(
-        "uv", "sdist-uv", shop.sdist(), CUDAARCHS="80", PATH=shop.path_without_nvcc()
-    )
-    require("CUDA architectures: 80 (" in (output := shop.train(python)), output)
+    python = shop.environment("sdist-uv")
+    shop.uv(python, shop.sdist(), "flax", CUDAARCHS="8.0", PATH=shop.path_without_nvcc())
+    require_architectures(train(shop, python), "sm_80, PTX")
     return "trains, built with the nvcc that it downloaded"
+
+
+def older_jaxlib(shop: Workshop) -> str:
+    """Builds against the newest jaxlib's headers, goes back to the oldest, and takes the cure."""
+    if len(JAX_VERSIONS) == 1:
+        return "skipped: this Python allows only one JAX"
+    python = shop.environment("older-jaxlib")
+    shop.uv(python, f"jax=={JAX_VERSIONS[-1]}", "scikit-build-core", "nanobind", "cmake", "ninja")
+    shop.pip(python, "--no-build-isolation", "--no-deps", shop.sdist(), JAXACTS_CUDA="0")
+    shop.uv(python, f"jax=={JAX_VERSIONS[0]}", "flax")
+    output = shop.run(python, "-c", "import jaxacts; print(jaxacts.relu(2.0))")
+    require("Upgrade jax and jaxlib" in output and output.endswith("2.0\n"), output)
+    shop.pip(python, "--force-reinstall", "--no-deps", shop.sdist(), JAXACTS_CUDA="0")
+    train(shop, python)
+    return "warns with the cure, runs the reference, and trains on the kernels after the cure"
 
 
 CHECKS: dict[str, Callable[[Workshop], str]] = {
     check.__name__: check
-    for check in (wheel, git_with_pip, git_with_uv, sdist_with_pip, sdist_with_uv)
+    for check in (wheel, git_with_pip, git_with_uv, sdist_with_pip, sdist_with_uv, older_jaxlib)
 }
 
 

@@ -1,5 +1,6 @@
 """What jaxacts can run on this machine, and why."""
 
+import os
 import platform
 from collections.abc import Iterator
 from typing import Any
@@ -30,7 +31,7 @@ def why_jax_cannot_start() -> str | None:
         return str(error)
     except AssertionError:  # What JAX raises when it has skipped every platform that it was given.
         return (
-            f"JAX_PLATFORMS={jax.config.jax_platforms} names nothing that JAX finds here. "
+            f"JAX_PLATFORMS={os.environ.get('JAX_PLATFORMS')} names nothing that JAX finds here. "
             f"Unset it, or for an NVIDIA GPU {_INSTALL_CUDA_JAX}"
         )
     return None

@@ -1,6 +1,7 @@
 """softmax and log_softmax."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from jax import Array
 
@@ -75,7 +76,7 @@ class Softmax(Operation):
         return keep(where, kept - row_sum(p * kept, self.axes)).astype(tangents[0].dtype)
 
     def emit(self, emitter: Emitter, operands: Values, *, backward: bool) -> Values:
-        save = {"save": "output"} if backward and self.saves_output else {}
+        save: dict[str, Any] = {"save": "output"} if backward and self.saves_output else {}
         return emit_rows(
             emitter, operands, self.axes, backward=backward, function=self.name, **save
         )

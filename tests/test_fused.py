@@ -1,5 +1,6 @@
 """The gated forms, `bias=` and prelu, against compositions in float64."""
 
+import inspect
 from functools import partial
 
 import jax
@@ -8,22 +9,17 @@ import numpy as np
 import pytest
 
 import jaxacts
+from jaxacts.reference._probing import find_activation
 from tests.support.contract import MINIMUM_WORST, Truth, last_place, widen
-from tests.support.exact import Case, case
+from tests.support.exact import DEFAULT_CASES, case
 from tests.support.tools import assert_close, each_dtype, normal, value_and_pullback, variants
 
 pytestmark = pytest.mark.usefixtures("x64")
 
 # Aligned, ragged, one column, and more rows than one partial sum takes.
 SHAPES = [(67, 24), (3, 5, 37), (130, 1), (1031,)]
-FUSED_GATES = [
-    *map(Case, ["silu", "gelu", "relu", "squared_relu", "sigmoid"]),
-    case("gelu", approximate=False),
-]
-BIASED = [
-    *map(Case, ["relu", "squared_relu", "gelu", "silu", "mish"]),
-    case("gelu", approximate=False),
-]
+FUSED_GATES = [c for c in DEFAULT_CASES if find_activation(c.function()).fuses_gate]
+BIASED = [c for c in DEFAULT_CASES if "bias" in inspect.signature(c.function()).parameters]
 
 
 def shape_for(index, dtype):

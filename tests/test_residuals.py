@@ -9,20 +9,22 @@ import pytest
 from jax import lax
 
 import jaxacts
-from tests.support.contract import INPUT_ONLY, PIECEWISE_LINEAR
+from tests.support.contract import INPUT_ONLY
 from tests.support.exact import DEFAULT_CASES, case
 from tests.support.tools import normal, residuals
 
 X = np.abs(normal((4, 24))) * np.where(np.arange(24) % 2, 1, -1).astype(np.float32)
 STEPS = {"ceil", "floor", "round"}
-SMOOTH_OUTPUT = {"sigmoid", "tanh", "softplus", "log_sigmoid", "exp", "sqrt", "reciprocal"}
-# In float32, with default parameters.
-# fmt: off
-NEED_A_BIT = {
-    "abs", "gelu", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh", "mish", "silu",
-    "soft_relu", "sparse_sigmoid", "square", "swish",
+# What the manual promises of some functions, in float32 with default parameters. A new function
+# needs no entry.
+PROMISED = {
+    ("output", "no bit"): "brelu exp hard_shrink leaky_relu log_sigmoid reciprocal relu relu6 "
+    "sigmoid softplus softshrink sqrt tanh thresholded_relu",
+    ("input", "no bit"): "celu elu selu soft_sign sparse_plus squared_relu squareplus stanh "
+    "tanh_shrink",
+    ("input", "a bit"): "abs gelu hard_sigmoid hard_silu hard_swish hard_tanh mish silu soft_relu "
+    "sparse_sigmoid square swish",
 }
-# fmt: on
 
 
 def kept(function, *args):
@@ -47,10 +49,17 @@ def test_each_save_keeps_its_array(case):
         return
     y, *mask = residuals(case.function(save="output"), X)
     np.testing.assert_allclose(y, case.function()(X), rtol=1e-6)
-    assert [(m.dtype, m.shape) for m in mask] == [(np.uint8, (4, 3))] * (case.name in NEED_A_BIT)
-    if case.name not in ("identity", "pow"):
-        prefers = case.name in SMOOTH_OUTPUT | (PIECEWISE_LINEAR - NEED_A_BIT)
-        assert default_save(case.function(), X) == ("output" if prefers else "input")
+    assert [(m.dtype, m.shape) for m in mask] in ([], [(np.uint8, (4, 3))])
+    assert len(kept(case.function(), X)) == 1  # The default never needs the bit.
+
+
+@pytest.mark.parametrize(
+    "name, default, bit",
+    [(name, *key) for key, names in PROMISED.items() for name in names.split()],
+)
+def test_the_default_and_the_need_for_a_bit(name, default, bit):
+    assert default_save(jaxacts.get(name), X) == default
+    assert len(kept(partial(jaxacts.get(name), save="output"), X)) == 1 + (bit == "a bit")
 
 
 @pytest.mark.parametrize("name", sorted(STEPS))

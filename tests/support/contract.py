@@ -11,12 +11,6 @@ from tests.support.jet import HUGE, Wide
 
 DTYPES = [np.dtype(t) for t in (jnp.bfloat16, jnp.float16, jnp.float32, jnp.float64)]
 
-# fmt: off
-PIECEWISE_LINEAR = {
-    "abs", "brelu", "ceil", "floor", "hard_shrink", "hard_sigmoid", "hard_tanh", "identity",
-    "leaky_relu", "relu", "relu6", "round", "softshrink", "sparse_sigmoid", "thresholded_relu",
-}
-# fmt: on
 WITH_MINIMUM = {"gelu", "silu", "swish", "mish"}
 UNBOUNDED_SLOPE = {"exp", "sqrt", "reciprocal", "square", "squared_relu"}
 # Found from the code, so that a new function needs no entry. docs/functions.md pins the set.
@@ -25,6 +19,15 @@ INPUT_ONLY = {
     for name, activation in elementwise_activations().items()
     if activation.has_slope and not activation.defines("slope_from_output")
 }
+
+
+def _is_straight(case):
+    x = np.arange(-9.95, 10, 0.1, dtype=Wide)
+    return not case.exact(x, np.dtype(np.float64)).curvature.any()
+
+
+# Found from the mathematics. pow is straight only by its default factor.
+PIECEWISE_LINEAR = {case.name for case in DEFAULT_CASES if _is_straight(case)} - {"pow"}
 
 
 def by_dtype(*bounds):

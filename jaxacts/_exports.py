@@ -1,4 +1,7 @@
-"""Publishes functions, so that adding one means editing no list."""
+"""Publishes functions, so that adding one means editing no list.
+
+Editors and type checkers read the stubs that scripts/write_stubs.py makes of the result.
+"""
 
 import sys
 from collections.abc import Callable

@@ -80,10 +80,10 @@ def plot() -> None:
     figure, axes = report.subplots(rows, columns, 13, 1.7 * rows, sharex=True)
     x = jnp.linspace(-4, 4, 801)
     for each, (name, function) in zip(axes, ELEMENTWISE.items(), strict=False):
-        for label, curve in zip(
-            ("value", "slope"), jax.jvp(function, (x,), (jnp.ones_like(x),)), strict=True
-        ):
-            each.plot(x, np.where(np.abs(curve) <= 4.5, curve, np.nan), label=label, linewidth=1.2)
+        value, slope = jax.jvp(function, (x,), (jnp.ones_like(x),))
+        for label, style, curve in (("value", "-", value), ("slope", "--", slope)):
+            shown = ~np.isnan(value) & (np.abs(curve) <= 4.5)
+            each.plot(x, np.where(shown, curve, np.nan), style, label=label, linewidth=1.2)
         each.set_title(name, fontsize=9)
         each.tick_params(labelsize=7, labelbottom=True)
     for unused in axes[len(ELEMENTWISE) :]:

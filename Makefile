@@ -10,16 +10,19 @@ unexport PYTHONDONTWRITEBYTECODE
 # The kernels compile while pip installs. Only one pip at a time installs dependencies.
 MAKEFLAGS += -j2
 
+# The newest JAX that the whole suite has passed on. Flax can lag behind a new release.
+JAX_VERSION ?= <=0.12.1
+
 # With a GPU: build for that card, and install CUDA JAX. Without: build for the H100, whose programs
 # the tests compile and inspect, and keep JAX from looking for a GPU.
 DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
 ifneq ($(DRIVER_CUDA),)
   CUDA_MAJOR := $(if $(filter 12,$(DRIVER_CUDA)),12,13)
   ARCHITECTURES ?= $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader | tr -d . | sort -u | paste -sd';');90
-  JAX := jax[cuda$(CUDA_MAJOR)]
+  JAX := jax[cuda$(CUDA_MAJOR)]$(JAX_VERSION)
 else
   ARCHITECTURES ?= 90
-  JAX := jax
+  JAX := jax$(JAX_VERSION)
   export JAX_PLATFORMS ?= cpu
 endif
 
@@ -92,5 +95,5 @@ $(VENV)/has-plugin: $(VENV)/has-tools
 $(addprefix $(VENV)/has-,examples test lint): $(VENV)/has-%: $(VENV)/has-tools pyproject.toml
 	echo "Installing what the $* extra needs."
 	$(call EXTRA,$*) > $@.txt
-	$(INSTALL) -r $@.txt
+	$(INSTALL) '$(JAX)' -r $@.txt
 	touch $@

@@ -1,7 +1,7 @@
 """Installs jaxacts as a new user would, in new virtual environments outside the checkout.
 
 It installs the last commit, and needs the network and about twenty minutes on two cores. Run it
-with Python 3.13 to cover every JAX.
+with Python 3.12 or later to cover every JAX.
 """
 
 import argparse
@@ -15,9 +15,10 @@ from pathlib import Path
 from scripts.workshop import Workshop, require
 
 MOST_BUILD_SECONDS, MOST_WHEEL_MEGABYTES = 300, 50
-_OLDEST_PYTHONS = {"0.10.2": (3, 11), "0.11.2": (3, 12), "0.12.1": (3, 13)}
 # Each supported JAX that this Python allows, oldest first.
-JAX_VERSIONS = [jax for jax, python in _OLDEST_PYTHONS.items() if sys.version_info >= python]
+JAX_VERSIONS = ["0.10.2", "0.11.2", "0.12.1"] if sys.version_info >= (3, 12) else ["0.10.2"]
+# Flax can lag behind JAX's newest release, so that one is checked without it.
+FLAX = ("flax", f"jax=={JAX_VERSIONS[-1]}")
 
 TRAIN = """
 import sys, jax, numpy as np, jaxacts
@@ -62,28 +63,35 @@ def wheel(shop: Workshop) -> str:
         python = shop.environment(f"wheel-{index}")
         install(python, built, "flax", f"jax=={version}")
         require_architectures(train(shop, python), "sm_75, sm_80, sm_90, sm_100, sm_120, PTX")
-    summary = f"{built.name}: {megabytes:.1f} MB in {seconds:.0f} s; JAX {', '.join(JAX_VERSIONS)}"
+    python = shop.environment("wheel-newest")
+    shop.uv(python, built)
+    newest = shop.run(python, "-m", "jaxacts")
+    require("cpu        ok" in newest, newest)
+    summary = (
+        f"{built.name}: {megabytes:.1f} MB in {seconds:.0f} s; trains on JAX "
+        f"{', '.join(JAX_VERSIONS)}; passes its own check as {newest.splitlines()[0]}"
+    )
     require(seconds <= MOST_BUILD_SECONDS and megabytes <= MOST_WHEEL_MEGABYTES, summary)
     return summary
 
 
 def git_with_pip(shop: Workshop) -> str:
     python = shop.environment("git-pip")
-    shop.pip(python, shop.url, "flax", JAXACTS_EMULATOR="1", CUDAARCHS="90")
+    shop.pip(python, shop.url, *FLAX, JAXACTS_EMULATOR="1", CUDAARCHS="90")
     require_architectures(train(shop, python, "emulator"), "sm_90, PTX")
     return "trains through the emulator, built for one architecture"
 
 
 def git_with_uv(shop: Workshop) -> str:
     python = shop.environment("git-uv")
-    shop.uv(python, shop.url, "flax", JAXACTS_CUDA="0")
+    shop.uv(python, shop.url, *FLAX, JAXACTS_CUDA="0")
     require_architectures(train(shop, python), "none")
     return "trains, built without CUDA"
 
 
 def sdist_with_pip(shop: Workshop) -> str:
     python = shop.environment("sdist-pip")
-    log = shop.pip(python, shop.sdist(), "flax", JAXACTS_CUDA="0", PATH=shop.path_without_nvcc())
+    log = shop.pip(python, shop.sdist(), *FLAX, JAXACTS_CUDA="0", PATH=shop.path_without_nvcc())
     require("nvidia" not in log, "JAXACTS_CUDA=0 downloaded a part of CUDA")
     require_architectures(train(shop, python), "none")
     return "trains, and downloaded nothing of CUDA"
@@ -91,7 +99,7 @@ def sdist_with_pip(shop: Workshop) -> str:
 
 def sdist_with_uv(shop: Workshop) -> str:
     python = shop.environment("sdist-uv")
-    shop.uv(python, shop.sdist(), "flax", CUDAARCHS="8.0", PATH=shop.path_without_nvcc())
+    shop.uv(python, shop.sdist(), *FLAX, CUDAARCHS="8.0", PATH=shop.path_without_nvcc())
     require_architectures(train(shop, python), "sm_80, PTX")
     return "trains, built with the nvcc that it downloaded"
 

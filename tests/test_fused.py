@@ -175,3 +175,18 @@ def test_the_named_forms():
         assert_close(module.prelu(-2.0, 0.25), -0.5)
         assert module.swiglu(gate.astype(jnp.bfloat16), up).dtype == np.float32
         np.testing.assert_array_equal(module.reglu(np.array([-1, 2, 3, 4])), [0, 8])
+
+
+def test_a_fused_gate_may_have_parameters(monkeypatch):
+    """No built function has both, but one that is added by CONTRIBUTING.md may."""
+    monkeypatch.setattr(type(find_activation("elu")), "fuses_gate", True)
+    gate, up = normal((2, 3, 8))
+
+    def ours(alpha, implementation=None):
+        activation = partial(jaxacts.elu, alpha=alpha)
+        return jaxacts.gated(gate, up, activation, implementation=implementation)
+
+    program = jax.jit(lambda: ours(0.25, "cpu")).lower().as_text()
+    assert 'form = "gated"' in program and "parameters = dense<2.500000e-01>" in program
+    expected = jax.nn.elu(gate, 0.25) * up
+    assert_close([ours(0.25), jax.jit(ours)(0.25)], [expected, expected])

@@ -67,7 +67,7 @@ class Elementwise(Operation):
 
     def forward(self, inputs: Arrays) -> Arrays:
         x = self._argument(inputs)
-        activation = self.activation.converted(lambda parameter: jnp.asarray(parameter, x.dtype))
+        activation = self.activation.with_arrays(x.dtype)
         outputs = [activation.value(x).astype(inputs[0].dtype)]
         if not self.has_mask:
             return outputs
@@ -91,11 +91,9 @@ class Elementwise(Operation):
 
     def emit(self, emitter: Emitter, operands: Values, *, backward: bool) -> Values:
         x = emitter.inputs[0]
-        attributes: dict[str, Any] = {"function": self.name}
+        attributes = functor_attributes(self.activation)
         if self.has_mask or (backward and self.saves_output):
             attributes["save"] = "mask" if self.has_mask else "output"
-        if self.activation.parameters:
-            attributes["parameters"] = np.array(self.activation.parameters, np.float64)
         runs = mask.runs(x)[0] if self.has_mask else None
         if not self.has_bias:
             return emit_flat(emitter, operands, runs, backward=backward, **attributes)
@@ -110,6 +108,14 @@ class Elementwise(Operation):
             form="bias",
             **attributes,
         )
+
+
+def functor_attributes(activation: Activation) -> dict[str, Any]:
+    """What a handler needs to find and construct the functor."""
+    attributes: dict[str, Any] = {"function": activation.name}
+    if activation.parameters:
+        attributes["parameters"] = np.array(activation.parameters, np.float64)
+    return attributes
 
 
 def as_columns(vector: Array, x: Array) -> Array:

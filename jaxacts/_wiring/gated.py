@@ -50,7 +50,7 @@ class Gated(Operation):
 
     def forward(self, inputs: Arrays) -> Arrays:
         gate, up = gate_and_up(self.packing, tuple(inputs))
-        return [(self.activation.value(gate) * up).astype(inputs[0].dtype)]
+        return [(self.activation.with_arrays(gate.dtype).value(gate) * up).astype(inputs[0].dtype)]
 
     def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
         gate, up = gate_and_up(self.packing, tuple(residuals))
@@ -69,7 +69,10 @@ class Gated(Operation):
 
     def emit(self, emitter: Emitter, operands: Values, *, backward: bool) -> Values:
         x = emitter.inputs[0]
-        call: dict[str, Any] = {"backward": backward, "function": self.activation.name}
+        call: dict[str, Any] = {
+            "backward": backward,
+            **elementwise.functor_attributes(self.activation),
+        }
         if self.packing is None:
             return emit_flat(emitter, operands, runs=None, form="gated", **call)
         if self.has_bias:
@@ -94,7 +97,8 @@ def apply(call: GatedCall, save: str | None, implementation: str | None) -> Arra
     is_split = packing is not None and explicit_shards(jax.typeof(first), packing.axis) > 1
     obstacle = "the two halves lie on different devices" if is_split else None
     chosen = choose_implementation(implementation, first, obstacle=obstacle)
-    if chosen is not None and activation.fuses_gate:
+    if chosen is not None and activation.fuses_gate and activation.is_static:
+        activation = activation.rounded_for(first.dtype)
         if packing is None:
             rest = [shard_like(up, first, range(first.ndim)) for up in rest]
         else:

@@ -106,6 +106,10 @@ class Activation:
     def arrays(self, dtype: np.dtype) -> list[Array]:
         return [jnp.asarray(parameter, dtype) for parameter in self.parameters]
 
+    def with_arrays(self, dtype: np.dtype) -> Self:
+        """As the formulas see it."""
+        return type(self)(*self.arrays(dtype))
+
     def at(self, x: Array) -> Array:
         """The value at a float32 or float64 x, differentiable to any order."""
         if not self.has_slope:
@@ -119,7 +123,7 @@ class Activation:
 
     def slope_at_output(self, saved: Output) -> Array:
         def formula(y: Array, side: Any) -> Array:
-            return type(self)(*self.arrays(y.dtype)).slope_from_output(Output(y, side, saved.floor))
+            return self.with_arrays(y.dtype).slope_from_output(Output(y, side, saved.floor))
 
         if saved.side is None:
             return with_derivatives(partial(formula, side=None))(saved.y)

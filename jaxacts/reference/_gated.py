@@ -7,12 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxacts._arguments import (
-    as_array,
-    as_axes,
-    as_bias,
-    widen,
-)
+from jaxacts._arguments import as_array, as_axes, as_bias, widen
 from jaxacts._exports import publish
 from jaxacts.reference._activation import Activation
 from jaxacts.reference._evaluation import add_columns, evaluate

@@ -4,12 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from jaxacts._arguments import (
-    as_array,
-    floating_dtype,
-    require_real,
-    widen,
-)
+from jaxacts._arguments import as_array, floating_dtype, require_real, widen
 from jaxacts._exports import publish
 from jaxacts.reference._piecewise_linear import LeakyRelu
 

@@ -21,12 +21,12 @@ def start(*arguments, **environment):
     )
 
 
-def finish(process, status=0):
+def finish(process):
     try:
         output, _ = process.communicate(timeout=300)
     finally:
         process.kill()
-    assert process.returncode == status, output
+    assert process.returncode == 0, output
     return output
 
 

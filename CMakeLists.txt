@@ -38,6 +38,6 @@ include(cmake/cpu.cmake)
 
 if(JAXACTS_EMULATOR)
   include(cmake/emulator.cmake)
-  add_kernel_module(_emulator tests/emulator/module.cc)
+  add_kernel_module(_emulator emulator/module.cc)
   link_emulated_kernels(_emulator -O1)
 endif()

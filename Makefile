@@ -26,8 +26,8 @@ else
   export JAX_PLATFORMS ?= cpu
 endif
 
-NATIVE := $(shell find cmake cpu cuda ffi ops tests/emulator -type f) CMakeLists.txt
-CXX_SOURCES = $(shell find cpu cuda ffi ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
+NATIVE := $(shell find cmake cpu cuda ffi ops emulator -type f) CMakeLists.txt
+CXX_SOURCES = $(shell find cpu cuda emulator ffi ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 EXTRA = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$(1)'], sep='\n')"
 
 .PHONY: demo test lint format build coefficients accuracy memory machine-code xla-output speed gpu-check docs check-install

@@ -7,26 +7,26 @@
 namespace jaxacts {
 namespace {
 
-template <int kBits>
+template <Dtype kStored>
 struct CpuBackend {
-  static constexpr int kDigits = kBits;
-  using Real = typename Lanes<kDigits>::Real;
+  static constexpr Dtype kDtype = kStored;
+  using Real = typename Lanes<kDtype>::Real;
 
   template <class Pass>
   static const char* Map(const Pass& pass, const MapWork& work, void* pool) {
-    DriveMap({MapSpan<Pass, kDigits>, &pass, sizeof(typename Lanes<kDigits>::Stored)}, work, pool);
+    DriveMap({MapSpan<Pass, kDtype>, &pass, sizeof(typename Lanes<kDtype>::Stored)}, work, pool);
     return nullptr;
   }
 
   template <class Pass>
   static const char* Rows(const RowWork& work, void* pool) {
-    return SweepRows<Pass, kDigits>(work, pool);
+    return SweepRows<Pass, kDtype>(work, pool);
   }
 };
 
-template <int... kDigits>
+template <Dtype... kDtypes>
 void AddDtypes(KernelTable& table) {
-  (AddKernels<CpuBackend<kDigits>>(table), ...);
+  (AddKernels<CpuBackend<kDtypes>>(table), ...);
 }
 
 }  // namespace
@@ -34,9 +34,9 @@ void AddDtypes(KernelTable& table) {
 template <>
 void AddCpuKernels<Level::JAXACTS_LEVEL>(KernelTable& table) {
 #ifdef JAXACTS_FLOAT64
-  AddDtypes<53>(table);
+  AddDtypes<kFloat64>(table);
 #else
-  AddDtypes<8, 11, 24>(table);
+  AddDtypes<kBfloat16, kFloat16, kFloat32>(table);
 #endif
 }
 

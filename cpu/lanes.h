@@ -5,37 +5,38 @@
 
 #include <cstring>
 
+#include "ops/dtype.h"
 #include "ops/half_bits.h"
 
 namespace jaxacts {
 namespace {
 
-template <int kDigits>
+template <Dtype kDtype>
 struct Lanes {
   using Real = Vector;
   using Number = float;
-  using Stored = std::conditional_t<kDigits == 24, float, uint16_t>;
+  using Stored = std::conditional_t<kDtype == kFloat32, float, uint16_t>;
   static constexpr int kCount = JAXACTS_LANES;
 
   static JAXACTS_OP Vector Load(const Stored* address) {
-    std::conditional_t<kDigits == 24, Floats, Halves> raw;
+    std::conditional_t<kDtype == kFloat32, Floats, Halves> raw;
     memcpy(&raw, address, sizeof(raw));
-    if constexpr (kDigits == 24) {
+    if constexpr (kDtype == kFloat32) {
       return raw;
     } else {
 #if JAXACTS_LANES > 4
       using Packed = long long __attribute__((vector_size(sizeof(Halves))));
-      if constexpr (kDigits == 11) return JAXACTS_X86(cvtph_ps)(Packed(raw));
+      if constexpr (kDtype == kFloat16) return JAXACTS_X86(cvtph_ps)(Packed(raw));
       const Words bits = Words(JAXACTS_X86(cvtepu16_epi32)(Packed(raw)));
 #else
       const Words bits = __builtin_convertvector(raw, Words);
 #endif
-      return kDigits == 8 ? WidenBfloat16<Floats>(bits) : WidenFloat16<Floats>(bits);
+      return kDtype == kBfloat16 ? WidenBfloat16<Floats>(bits) : WidenFloat16<Floats>(bits);
     }
   }
 
   static JAXACTS_OP void Store(Stored* address, Vector value) {
-    if constexpr (kDigits == 24) {
+    if constexpr (kDtype == kFloat32) {
       memcpy(address, &value, sizeof(value));
     } else {
       const Halves raw = Narrow(value.lanes);
@@ -66,11 +67,11 @@ struct Lanes {
  private:
   static JAXACTS_OP Halves Narrow(Floats value) {
 #if JAXACTS_LANES > 4
-    if constexpr (kDigits == 11)
+    if constexpr (kDtype == kFloat16)
       return Halves(JAXACTS_X86(cvtps_ph)(value, _MM_FROUND_TO_NEAREST_INT));
 #endif
-    const Words bits = kDigits == 8 ? NarrowToBfloat16<Floats, Words>(value)
-                                    : NarrowToFloat16<Floats, Words>(value);
+    const Words bits = kDtype == kBfloat16 ? NarrowToBfloat16<Floats, Words>(value)
+                                           : NarrowToFloat16<Floats, Words>(value);
 #if JAXACTS_LANES == 8
     const __m256i both = __m256i(bits);
     return Halves(
@@ -82,7 +83,7 @@ struct Lanes {
 };
 
 template <>
-struct Lanes<53> {
+struct Lanes<kFloat64> {
   using Real = double;
   using Number = double;
   using Stored = double;
@@ -95,8 +96,8 @@ struct Lanes<53> {
 };
 
 // The lanes of columns and sums, which are stored in the arithmetic's own type.
-template <int kDigits>
-using WideLanes = Lanes<kDigits == 53 ? 53 : 24>;
+template <Dtype kDtype>
+using WideLanes = Lanes<kDtype == kFloat64 ? kFloat64 : kFloat32>;
 
 }  // namespace
 }  // namespace jaxacts

@@ -8,31 +8,31 @@
 namespace jaxacts {
 namespace {
 
-template <class Traits, int kDigits, class T>
+template <class Traits, Dtype kDtype, class T>
 JAXACTS_OP void Read(const Span& span, int64_t i, Element<T>& e) {
-  using L = Lanes<kDigits>;
+  using L = Lanes<kDtype>;
 #pragma GCC unroll 2
   for (int h = 0; h < Traits::kArity; ++h) {
     e.x[h] = L::Load(static_cast<const typename L::Stored*>(span.x[h]) + i);
     if constexpr (Traits::kReadsColumns) {
       e.column[h] =
-          WideLanes<kDigits>::Load(static_cast<const typename L::Number*>(span.columns[h]) + i);
+          WideLanes<kDtype>::Load(static_cast<const typename L::Number*>(span.columns[h]) + i);
     }
   }
   if constexpr (Traits::kBackward)
     e.dy = L::Load(static_cast<const typename L::Stored*>(span.dy) + i);
 }
 
-template <class Traits, int kDigits, class T>
+template <class Traits, Dtype kDtype, class T>
 JAXACTS_OP void Write(const Span& span, int64_t i, const Element<T>& e) {
-  using L = Lanes<kDigits>;
+  using L = Lanes<kDtype>;
   if constexpr (Traits::kBackward) {
 #pragma GCC unroll 2
     for (int h = 0; h < Traits::kArity; ++h) {
       L::Store(static_cast<typename L::Stored*>(span.dx[h]) + i, e.dx[h]);
       if constexpr (Traits::kSums) {
         auto* sums = static_cast<typename L::Number*>(span.sums[h]) + i;
-        WideLanes<kDigits>::Store(sums, WideLanes<kDigits>::Load(sums) + e.summand[h]);
+        WideLanes<kDtype>::Store(sums, WideLanes<kDtype>::Load(sums) + e.summand[h]);
       }
     }
   } else {
@@ -40,10 +40,10 @@ JAXACTS_OP void Write(const Span& span, int64_t i, const Element<T>& e) {
   }
 }
 
-template <class Pass, int kDigits>
+template <class Pass, Dtype kDtype>
 void MapSpan(const void* erased, const Span& pointers, int64_t length) {
   using Traits = MapTraits<Pass::kSignature>;
-  using L = Lanes<kDigits>;
+  using L = Lanes<kDtype>;
   // Copies, which the stores cannot alias.
   const Pass pass = *static_cast<const Pass*>(erased);
   const Span span = pointers;
@@ -61,13 +61,13 @@ void MapSpan(const void* erased, const Span& pointers, int64_t length) {
         const int lane = first + way * L::kCount;
         if constexpr (Traits::kMasked && Traits::kBackward)
           elements[way].side = L::FromBits(sides >> lane);
-        Read<Traits, kDigits>(span, step + lane, elements[way]);
+        Read<Traits, kDtype>(span, step + lane, elements[way]);
         pass(elements[way]);
       }
 #pragma GCC unroll 4
       for (int way = 0; way < kWays; ++way) {
         const int lane = first + way * L::kCount;
-        Write<Traits, kDigits>(span, step + lane, elements[way]);
+        Write<Traits, kDtype>(span, step + lane, elements[way]);
         if constexpr (Traits::kMasked && !Traits::kBackward)
           sides |= L::ToBits(elements[way].side) << lane;
       }

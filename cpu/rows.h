@@ -14,9 +14,9 @@
 namespace jaxacts {
 namespace {
 
-template <class Pass, int kDigits>
+template <class Pass, Dtype kDtype>
 class RowSweeper {
-  using L = Lanes<kDigits>;
+  using L = Lanes<kDtype>;
   using T = typename L::Real;
   using S = typename L::Stored;
   using Number = typename L::Number;
@@ -195,7 +195,7 @@ class RowSweeper {
     Number values[N];
     for (int lane = 0; lane < N; ++lane)
       values[lane] = get(Loss{work_, row_ + (lane < rows_ ? lane : 0)});
-    return WideLanes<kDigits>::Load(values);
+    return WideLanes<kDtype>::Load(values);
   }
 
   static JAXACTS_OP T Load(const S* address, int count) {
@@ -214,14 +214,14 @@ class RowSweeper {
 
   static JAXACTS_OP Number Lane(T value, int lane) {
     Number values[N];
-    WideLanes<kDigits>::Store(values, value);
+    WideLanes<kDtype>::Store(values, value);
     return values[lane];
   }
 
   static JAXACTS_OP T Swap(T value, int distance) {
     Number values[N];
     for (int lane = 0; lane < N; ++lane) values[lane] = Lane(value, lane ^ distance);
-    return WideLanes<kDigits>::Load(values);
+    return WideLanes<kDtype>::Load(values);
   }
 
   const RowWork& work_;
@@ -234,9 +234,9 @@ class RowSweeper {
   int64_t pitch_, steps_, plain_steps_;
 };
 
-template <class Pass, int kDigits>
+template <class Pass, Dtype kDtype>
 const char* SweepRows(const RowWork& work, void* pool) {
-  const int64_t lanes = Smaller(work.inner, Lanes<kDigits>::kCount);
+  const int64_t lanes = Smaller(work.inner, Lanes<kDtype>::kCount);
   const int64_t across = CeilDiv(work.inner, lanes), sweeps = work.outer * across;
   const int64_t per_task = CeilDiv(kTaskElements, work.length * lanes);
   ParallelFor(pool, CeilDiv(sweeps, per_task), work.outer * work.length * work.inner,
@@ -245,7 +245,7 @@ const char* SweepRows(const RowWork& work, void* pool) {
                      sweep < Smaller(sweeps, (task + 1) * per_task); ++sweep) {
                   const int64_t column = sweep % across * lanes;
                   const int rows = int(Smaller(lanes, work.inner - column));
-                  RowSweeper<Pass, kDigits>(work, sweep / across * work.inner + column, rows).Run();
+                  RowSweeper<Pass, kDtype>(work, sweep / across * work.inner + column, rows).Run();
                 }
               });
   return nullptr;

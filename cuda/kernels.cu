@@ -1,4 +1,4 @@
-// Every kernel of one dtype: the one with JAXACTS_DIGITS significand bits.
+// Every kernel of one dtype: JAXACTS_DTYPE.
 #include "cuda/kernels.h"
 #include "cuda/map.h"
 #include "cuda/rows.h"
@@ -6,12 +6,12 @@
 
 namespace jaxacts {
 
-template <int kBits>
+template <Dtype kStored>
 struct CudaBackend {
-  static constexpr int kDigits = kBits;
-  using Stored =
-      std::conditional_t<kDigits <= 11, std::conditional_t<kDigits == 8, __nv_bfloat16, __half>,
-                         std::conditional_t<kDigits == 24, float, double>>;
+  static constexpr Dtype kDtype = kStored;
+  using Stored = std::conditional_t<kIs16Bit<kDtype>,
+                                    std::conditional_t<kDtype == kBfloat16, __nv_bfloat16, __half>,
+                                    std::conditional_t<kDtype == kFloat32, float, double>>;
   using Real = jaxacts::Real<Stored>;
 
   template <class Pass>
@@ -26,8 +26,8 @@ struct CudaBackend {
 };
 
 template <>
-void AddCudaKernels<JAXACTS_DIGITS>(KernelTable& table) {
-  AddKernels<CudaBackend<JAXACTS_DIGITS>>(table);
+void AddCudaKernels<JAXACTS_DTYPE>(KernelTable& table) {
+  AddKernels<CudaBackend<JAXACTS_DTYPE>>(table);
 }
 
 }  // namespace jaxacts

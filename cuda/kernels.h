@@ -5,7 +5,7 @@
 namespace jaxacts {
 
 // kernels.cu is compiled once for each of these, so that the dtypes build in parallel.
-template <int kDigits>
+template <Dtype kDtype>
 void AddCudaKernels(KernelTable& table);
 
 }  // namespace jaxacts

@@ -5,10 +5,10 @@ namespace jaxacts {
 const KernelTable& Kernels() {
   static const KernelTable kernels = [] {
     KernelTable table;
-    AddCudaKernels<8>(table);
-    AddCudaKernels<11>(table);
-    AddCudaKernels<24>(table);
-    AddCudaKernels<53>(table);
+    AddCudaKernels<kBfloat16>(table);
+    AddCudaKernels<kFloat16>(table);
+    AddCudaKernels<kFloat32>(table);
+    AddCudaKernels<kFloat64>(table);
     return table;
   }();
   return kernels;

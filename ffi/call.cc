@@ -83,11 +83,11 @@ void Expect(const Buffer& buffer, const char* role, ffi::DataType dtype, const D
                 Describe(buffer.dtype, buffer.dims));
 }
 
-int Digits(ffi::DataType dtype) {
-  if (dtype == ffi::BF16) return 8;
-  if (dtype == ffi::F16) return 11;
-  if (dtype == ffi::F32) return 24;
-  if (dtype == ffi::F64) return 53;
+Dtype KernelDtype(ffi::DataType dtype) {
+  if (dtype == ffi::BF16) return kBfloat16;
+  if (dtype == ffi::F16) return kFloat16;
+  if (dtype == ffi::F32) return kFloat32;
+  if (dtype == ffi::F64) return kFloat64;
   std::ostringstream message;
   message << "unsupported dtype " << dtype << "; expected F16, BF16, F32 or F64";
   throw BadCall(message.str());

@@ -68,8 +68,8 @@ class Call {
 
 void Expect(const Buffer& buffer, const char* role, ffi::DataType dtype, const Dims& dims);
 
-// The significand bits of one of the four supported dtypes, and the dtype of its arithmetic.
-int Digits(ffi::DataType dtype);
+// One of the four supported dtypes, and the dtype of its arithmetic.
+Dtype KernelDtype(ffi::DataType dtype);
 ffi::DataType Arithmetic(ffi::DataType dtype);
 
 int64_t Product(const Dims& dims, size_t begin, size_t end);

@@ -22,12 +22,11 @@ MapSignature SignatureOf(Form form, Direction direction, Save save) {
                                  : Columns::kNone};
 }
 
-const MapKernel& Find(std::string_view function, MapSignature signature, int digits) {
+const MapKernel& Find(std::string_view function, MapSignature signature, Dtype dtype) {
   const auto [begin, end] = Kernels().maps.equal_range(function);
   if (begin == end) throw BadCall("unknown function '" + std::string(function) + "'");
   for (auto entry = begin; entry != end; ++entry) {
-    if (entry->second.signature == signature && entry->second.digits == digits)
-      return entry->second;
+    if (entry->second.signature == signature && entry->second.dtype == dtype) return entry->second;
   }
   throw BadCall(std::string(function) + " has no kernel for this direction, form and save");
 }
@@ -48,7 +47,7 @@ Job<MapWork> DecodeMap(Call& call, Direction direction) {
   const auto save = Save(call.Choice("save", {"input", "output", "mask"}));
   const MapSignature signature = SignatureOf(form, direction, save);
   const Buffer x = call.NextOperand("x");
-  const MapKernel& kernel = Find(function, signature, Digits(x.dtype));
+  const MapKernel& kernel = Find(function, signature, KernelDtype(x.dtype));
   const bool backward = direction == Direction::kBackward;
   const bool has_columns = signature.columns != Columns::kNone;
   const size_t rank = x.dims.size();
@@ -59,7 +58,7 @@ Job<MapWork> DecodeMap(Call& call, Direction direction) {
     throw BadCall(std::string(function) + " takes " + std::to_string(kernel.parameters) +
                   " parameters, but got " + std::to_string(parameters.size()));
   }
-  std::copy(parameters.begin(), parameters.end(), work.parameters);
+  work.parameters = parameters.begin();
 
   Dims y_dims = x.dims;
   size_t row_axis = 0;

@@ -4,13 +4,13 @@
 namespace jaxacts {
 namespace {
 
-const RowKernel& Find(std::string_view function, Direction direction, Save save, int digits) {
+const RowKernel& Find(std::string_view function, Direction direction, Save save, Dtype dtype) {
   const auto [begin, end] = Kernels().rows.equal_range(function);
   if (begin == end) throw BadCall("unknown function '" + std::string(function) + "'");
   if (direction == Direction::kForward) save = Save::kInput;
   for (auto entry = begin; entry != end; ++entry) {
     const RowKernel& kernel = entry->second;
-    if (kernel.direction == direction && kernel.save == save && kernel.digits == digits)
+    if (kernel.direction == direction && kernel.save == save && kernel.dtype == dtype)
       return kernel;
   }
   throw BadCall(std::string(function) + " has no kernel for this direction and save");
@@ -47,7 +47,7 @@ Job<RowWork> DecodeRows(Call& call, Direction direction) {
   const auto function = call.Attribute<std::string_view>("function");
   const auto save = Save(call.Choice("save", {"input", "output"}));
   const Buffer x = call.NextOperand("x");
-  const RowKernel& kernel = Find(function, direction, save, Digits(x.dtype));
+  const RowKernel& kernel = Find(function, direction, save, KernelDtype(x.dtype));
   const size_t rank = x.dims.size(), axis = call.Attribute<int64_t>("axis");
   if (axis >= rank) throw BadCall("'axis' is out of range for x");
   const bool backward = direction == Direction::kBackward, is_loss = function == "cross_entropy";

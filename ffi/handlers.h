@@ -4,10 +4,9 @@
 #include <nanobind/nanobind.h>
 
 #include "ffi/call.h"
+#include "ffi/describe.h"
 
 namespace jaxacts {
-
-namespace nb = nanobind;
 
 // Platform has Binding, the FFI context that its kernels need, and Pointer(decoded context).
 template <class Platform, auto kDecode, Direction kDirection>
@@ -80,6 +79,7 @@ void BindHandlers(nb::module_& module) {
   handlers["rows_forward"] = Handler<Platform, DecodeRows, Direction::kForward>::Stages();
   handlers["rows_backward"] = Handler<Platform, DecodeRows, Direction::kBackward>::Stages();
   module.attr("handlers") = handlers;
+  module.attr("kernels") = DescribeKernels(Kernels());
   module.attr("ffi_version") = nb::make_tuple(XLA_FFI_API_MAJOR, XLA_FFI_API_MINOR);
 }
 

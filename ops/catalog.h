@@ -3,8 +3,9 @@
 #pragma once
 
 #include <type_traits>
+#include <utility>
 
-#include "activations.h"  // Written by CMake from ops/activations/.
+#include "ops/activations.h"
 #include "ops/cross_entropy.h"
 #include "ops/kernel_table.h"
 #include "ops/passes.h"
@@ -13,10 +14,24 @@
 namespace jaxacts {
 
 // A functor's parameters are its constructor's arguments, or else its members in order.
+template <class F, class T, size_t... kIndices>
+constexpr int CountParameters(std::index_sequence<kIndices...>) {
+  if constexpr (sizeof...(kIndices) == 0 || std::is_empty_v<F>) {
+    return 0;
+  } else if constexpr (requires { F{T(kIndices)...}; }) {
+    return sizeof...(kIndices);
+  } else {
+    return CountParameters<F, T>(std::make_index_sequence<sizeof...(kIndices) - 1>());
+  }
+}
+
 template <class F, class T>
-concept TakesOne = !std::is_empty_v<F> && requires(T p) { F{p}; };
-template <class F, class T>
-concept TakesTwo = !std::is_empty_v<F> && requires(T p) { F{p, p}; };
+inline constexpr int kParameterCount = CountParameters<F, T>(std::make_index_sequence<16>());
+
+template <class F, class T, size_t... kIndices>
+JAXACTS_SETUP F Construct(const double* parameters, std::index_sequence<kIndices...>) {
+  return F{T(parameters[kIndices])...};
+}
 
 template <class F, class T>
 concept HasSlope = requires(F f, T x) { f.Slope(x); };
@@ -62,46 +77,47 @@ class Catalog {
   }
 
   template <class Pass>
-  static constexpr int kParameters = Pass::kSignature.columns == Columns::kParameter ? 0
-                                     : TakesTwo<F, T> ? 2
-                                                      : TakesOne<F, T>;
+  static constexpr int kParameters =
+      Pass::kSignature.columns == Columns::kParameter ? 0 : kParameterCount<F, T>;
 
   template <class Pass>
   static void AddOne(KernelTable& table) {
-    table.Add(
-        MapKernel{F::kName, Pass::kSignature, Backend::kDigits, kParameters<Pass>, Run<Pass>});
+    table.Add(MapKernel{F::kName, Pass::kSignature, Backend::kDtype, kParameters<Pass>, Run<Pass>});
   }
 
   template <class Pass>
   static const char* Run(const MapWork& work, void* context) {
-    const double* p = work.parameters;
-    if constexpr (kParameters<Pass> == 2) {
-      return Backend::Map(Pass{F{T(p[0]), T(p[1])}}, work, context);
-    } else if constexpr (kParameters<Pass> == 1) {
-      return Backend::Map(Pass{F{T(p[0])}}, work, context);
-    } else {
+    if constexpr (kParameters<Pass> == 0) {
       return Backend::Map(Pass{}, work, context);
+    } else {
+      const F f = Construct<F, T>(work.parameters, std::make_index_sequence<kParameters<Pass>>());
+      return Backend::Map(Pass{f}, work, context);
     }
   }
 };
 
-template <class Backend, template <class, int> class... F>
-void AddActivations(KernelTable& table) {
-  (Catalog<Backend, F<typename Backend::Real, Backend::kDigits>>::AddTo(table), ...);
+template <class Backend, template <class, Dtype> class... F>
+void AddFamily(KernelTable& table, Activations<F...>) {
+  (Catalog<Backend, F<typename Backend::Real, Backend::kDtype>>::AddTo(table), ...);
+}
+
+template <class Backend, class... Families>
+void AddFamilies(KernelTable& table, std::tuple<Families...>*) {
+  (AddFamily<Backend>(table, Families()), ...);
 }
 
 template <class Backend, class Pass>
 void AddRowKernel(KernelTable& table, Save save = Pass::kSave) {
-  table.Add(RowKernel{Pass::kName, Pass::kDirection, save, Backend::kDigits,
+  table.Add(RowKernel{Pass::kName, Pass::kDirection, save, Backend::kDtype,
                       Backend::template Rows<Pass>});
 }
 
-// Backend has Real, the type that its arithmetic runs in, kDigits, Map(pass, work, context) and
+// Backend has Real, the type that its arithmetic runs in, kDtype, Map(pass, work, context) and
 // Rows<Pass>(work, context).
 template <class Backend>
 void AddKernels(KernelTable& table) {
   using T = typename Backend::Real;
-  AddActivations<Backend, JAXACTS_ACTIVATIONS>(table);
+  AddFamilies<Backend>(table, static_cast<ActivationFamilies*>(nullptr));
   AddRowKernel<Backend, SoftmaxForward<T>>(table);
   AddRowKernel<Backend, SoftmaxBackward<T, Save::kInput>>(table);
   AddRowKernel<Backend, SoftmaxBackward<T, Save::kOutput>>(table);

@@ -3,17 +3,19 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "ops/dtype.h"
 #include "ops/map_work.h"
 #include "ops/row_work.h"
 
 namespace jaxacts {
 
-// `digits` names the dtype by its significand bits. `run` returns null, or what went wrong; its
+// `run` returns null, or what went wrong; its
 // context is the backend's stream or thread pool.
 struct MapKernel {
   const char* function;
   MapSignature signature;
-  int digits, parameters;
+  Dtype dtype;
+  int parameters;
   const char* (*run)(const MapWork&, void* context);
 };
 
@@ -21,8 +23,9 @@ struct RowKernel {
   const char* function;
   Direction direction;
   Save save;
-  int digits;
+  Dtype dtype;
   const char* (*run)(const RowWork&, void* context);
+  int parameters = 0;
 };
 
 // A backend's kernels by the name of their function.

@@ -45,7 +45,7 @@ struct MapWork {
   const void* columns = nullptr;
   void* sums = nullptr;
   int64_t groups = 1, rows = 1, width = 0, halves = 1, slots = 1, mask_run = 8;
-  double parameters[2] = {};
+  const double* parameters = nullptr;  // The functor's, in the host's memory.
 };
 
 }  // namespace jaxacts

@@ -1,8 +1,8 @@
 // Building blocks of the activations.
 //
 // T is what the arithmetic runs in: float, double or, on the CPU, a vector of floats. Code here
-// therefore branches with Select, never with `if`. kDigits is the number of significand bits of the
-// stored type (8, 11, 24 or 53), and chooses how accurate an approximation has to be.
+// therefore branches with Select, never with `if`. kDtype is the stored type, and chooses
+// how accurate an approximation has to be.
 #pragma once
 
 #include <hardware.h>
@@ -68,23 +68,23 @@ JAXACTS_OP T TightExponential(T x) {
   return Exponential(Fma(n, T(-kLn2Tail), Fma(n, T(-kLn2Head), x))) * Exp2(n);
 }
 
-template <int kDigits, class T>
+template <Dtype kDtype, class T>
 JAXACTS_OP T ExpMinusOne(T x) {
   if constexpr (kIsDouble<T>) {
     return Expm1(x);
   } else {
-    const T series = Fma(x * fits::Expm1Series<kDigits>(x), x, x);
+    const T series = Fma(x * fits::Expm1Series<kDtype>(x), x, x);
     return Select(Magnitude(x) < T(0.25), series, Exponential(x) - T(1));
   }
 }
 
 // For x in [0, 1].
-template <int kDigits, class T>
+template <Dtype kDtype, class T>
 JAXACTS_OP T LogOnePlus(T x) {
   if constexpr (kIsDouble<T>) {
     return Log1p(x);
   } else {
-    return Fma(x * fits::Log1pSeries<kDigits>(x), x, x);
+    return Fma(x * fits::Log1pSeries<kDtype>(x), x, x);
   }
 }
 
@@ -102,9 +102,9 @@ JAXACTS_OP T Logistic(T x) {
 }
 
 // Correctly rounded where the stored type would show the difference.
-template <int kDigits, class T>
+template <Dtype kDtype, class T>
 JAXACTS_OP T SquareRoot(T x) {
-  if constexpr (kDigits <= 11) {
+  if constexpr (kIs16Bit<kDtype>) {
     return FastSqrt(x);
   } else {
     return ExactSqrt(x);

@@ -1,5 +1,5 @@
 // The GPU's approximate instructions and maths library; see ops/scalar.h.
-// tests/emulator/hardware.h mirrors this file with their documented errors.
+// emulator/hardware.h mirrors this file with their documented errors.
 #pragma once
 
 #define JAXACTS_OP __device__ __forceinline__

@@ -1,4 +1,4 @@
-// What the launchers need of CUDA. tests/emulator/runtime.h offers the same on the CPU.
+// What the launchers need of CUDA. emulator/runtime.h offers the same on the CPU.
 #pragma once
 
 #include <cuda_bf16.h>

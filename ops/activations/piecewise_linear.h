@@ -1,11 +1,12 @@
 // Functions whose slope takes a few constant values.
 #pragma once
 
+#include "ops/activation_list.h"
 #include "ops/math.h"
 
 namespace jaxacts {
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Identity {
   static constexpr char kName[] = "identity";
   JAXACTS_OP T Value(T x) const { return x; }
@@ -13,7 +14,7 @@ struct Identity {
   JAXACTS_OP T SlopeFromOutput(T) const { return T(1); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Relu {
   static constexpr char kName[] = "relu";
   static constexpr bool kFusesBias = true, kFusesGate = true;
@@ -22,7 +23,7 @@ struct Relu {
   JAXACTS_OP T SlopeFromOutput(T y) const { return Slope(y); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct LeakyRelu {
   static constexpr char kName[] = "leaky_relu";
   static constexpr bool kLearnsParameter = true;
@@ -39,7 +40,7 @@ struct LeakyRelu {
   JAXACTS_OP T ParameterSlope(T x) const { return MinOrNan(x, T(0)); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Brelu {
   static constexpr char kName[] = "brelu";
   T low, high;
@@ -50,13 +51,13 @@ struct Brelu {
   JAXACTS_OP T SlopeFromOutput(T, Bool<T> side) const { return Indicator<T>(side); }
 };
 
-template <class T, int kDigits>
-struct Relu6 : Brelu<T, kDigits> {
+template <class T, Dtype kDtype>
+struct Relu6 : Brelu<T, kDtype> {
   static constexpr char kName[] = "relu6";
-  JAXACTS_SETUP explicit Relu6(T threshold) : Brelu<T, kDigits>{T(0), threshold} {}
+  JAXACTS_SETUP explicit Relu6(T threshold) : Brelu<T, kDtype>{T(0), threshold} {}
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct HardTanh {
   static constexpr char kName[] = "hard_tanh";
   JAXACTS_OP T Value(T x) const { return Clamp(x, T(-1), T(1)); }
@@ -65,7 +66,7 @@ struct HardTanh {
   JAXACTS_OP T SlopeFromOutput(T, Bool<T> side) const { return Indicator<T>(side); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct HardSigmoid {
   static constexpr char kName[] = "hard_sigmoid";
   // x is compared with the rounded kinks: with a rounded 1/6, the line misses 0 and 1 at -3 and 3.
@@ -86,7 +87,7 @@ struct HardSigmoid {
   JAXACTS_OP T SlopeFromOutput(T, Bool<T> side) const { return Select(side, slope, T(0)); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct SparseSigmoid {
   static constexpr char kName[] = "sparse_sigmoid";
   JAXACTS_OP T Value(T x) const { return Clamp(Fma(x, T(0.5), T(0.5)), T(0), T(1)); }
@@ -95,7 +96,7 @@ struct SparseSigmoid {
   JAXACTS_OP T SlopeFromOutput(T, Bool<T> side) const { return Select(side, T(0.5), T(0)); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Softshrink {
   static constexpr char kName[] = "softshrink";
   T lambda;
@@ -108,7 +109,7 @@ struct Softshrink {
   JAXACTS_OP T SlopeFromOutput(T, Bool<T> side) const { return Indicator<T>(side); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct HardShrink {
   static constexpr char kName[] = "hard_shrink";
   T threshold;
@@ -117,7 +118,7 @@ struct HardShrink {
   JAXACTS_OP T SlopeFromOutput(T y) const { return Slope(y); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct ThresholdedRelu {
   static constexpr char kName[] = "thresholded_relu";
   T threshold;
@@ -128,7 +129,7 @@ struct ThresholdedRelu {
   JAXACTS_OP T SlopeFromOutput(T, Bool<T> side) const { return Indicator<T>(side); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Abs {
   static constexpr char kName[] = "abs";
   JAXACTS_OP T Value(T x) const { return Magnitude(x); }
@@ -140,22 +141,26 @@ struct Abs {
 };
 
 // Step functions have no Slope, and so no backward kernel: their gradient is a constant zero.
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Ceil {
   static constexpr char kName[] = "ceil";
   JAXACTS_OP T Value(T x) const { return RoundUp(x); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Floor {
   static constexpr char kName[] = "floor";
   JAXACTS_OP T Value(T x) const { return RoundDown(x); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Round {
   static constexpr char kName[] = "round";
   JAXACTS_OP T Value(T x) const { return RoundToEven(x); }
 };
+
+using PiecewiseLinearActivations =
+    Activations<Identity, Relu, LeakyRelu, Brelu, Relu6, HardTanh, HardSigmoid, SparseSigmoid,
+                Softshrink, HardShrink, ThresholdedRelu, Abs, Ceil, Floor, Round>;
 
 }  // namespace jaxacts

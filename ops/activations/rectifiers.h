@@ -1,27 +1,28 @@
 // Curved, monotonic relatives of relu.
 #pragma once
 
+#include "ops/activation_list.h"
 #include "ops/math.h"
 
 namespace jaxacts {
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Elu {
   static constexpr char kName[] = "elu";
   T alpha;
-  JAXACTS_OP T Value(T x) const { return Select(x > T(0), x, alpha * ExpMinusOne<kDigits>(x)); }
+  JAXACTS_OP T Value(T x) const { return Select(x > T(0), x, alpha * ExpMinusOne<kDtype>(x)); }
   JAXACTS_OP T Slope(T x) const { return Select(x > T(0), T(1), alpha * Exponential(x)); }
   JAXACTS_OP T SlopeFromOutput(T y) const {
     return Select(y > T(0), T(1), PositivePart(y + alpha));
   }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Selu {
   static constexpr char kName[] = "selu";
   static constexpr double kScale = 1.0507009873554805, kLimit = kScale * 1.6732632423543772;
   JAXACTS_OP T Value(T x) const {
-    return Select(x > T(0), T(kScale) * x, T(kLimit) * ExpMinusOne<kDigits>(x));
+    return Select(x > T(0), T(kScale) * x, T(kLimit) * ExpMinusOne<kDtype>(x));
   }
   JAXACTS_OP T Slope(T x) const { return Select(x > T(0), T(kScale), T(kLimit) * Exponential(x)); }
   JAXACTS_OP T SlopeFromOutput(T y) const {
@@ -29,13 +30,13 @@ struct Selu {
   }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Celu {
   static constexpr char kName[] = "celu";
   T alpha, rate;
   JAXACTS_SETUP explicit Celu(T alpha) : alpha(alpha), rate(T(1) / alpha) {}
   JAXACTS_OP T Value(T x) const {
-    return Select(x > T(0), x, alpha * ExpMinusOne<kDigits>(x * rate));
+    return Select(x > T(0), x, alpha * ExpMinusOne<kDtype>(x * rate));
   }
   JAXACTS_OP T Slope(T x) const { return Select(x >= T(0), T(1), Exponential(x * rate)); }
   JAXACTS_OP T SlopeFromOutput(T y) const {
@@ -43,35 +44,35 @@ struct Celu {
   }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Softplus {
   static constexpr char kName[] = "softplus";
   JAXACTS_OP T Value(T x) const {
-    return PositivePart(x) + LogOnePlus<kDigits>(Exponential(-Magnitude(x)));
+    return PositivePart(x) + LogOnePlus<kDtype>(Exponential(-Magnitude(x)));
   }
   JAXACTS_OP T Slope(T x) const { return Logistic(x); }
-  JAXACTS_OP T SlopeFromOutput(T y) const { return -ExpMinusOne<kDigits>(-y); }
+  JAXACTS_OP T SlopeFromOutput(T y) const { return -ExpMinusOne<kDtype>(-y); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct LogSigmoid {
   static constexpr char kName[] = "log_sigmoid";
-  using Mirror = Softplus<T, kDigits>;
+  using Mirror = Softplus<T, kDtype>;
   JAXACTS_OP T Value(T x) const { return -Mirror().Value(-x); }
   JAXACTS_OP T Slope(T x) const { return Mirror().Slope(-x); }
   JAXACTS_OP T SlopeFromOutput(T y) const { return Mirror().SlopeFromOutput(-y); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct SoftRelu {
   static constexpr char kName[] = "soft_relu";
-  using Unclipped = Softplus<T, kDigits>;
+  using Unclipped = Softplus<T, kDtype>;
   T threshold;
   JAXACTS_OP T Value(T x) const {
     x = Clamp(x, -threshold, threshold);
-    if constexpr (kDigits <= 11) return Unclipped().Value(x);
+    if constexpr (kIs16Bit<kDtype>) return Unclipped().Value(x);
     // On a flat piece the accuracy contract makes no allowance for a perturbed x.
-    return PositivePart(x) + LogOnePlus<kDigits>(TightExponential(-Magnitude(x)));
+    return PositivePart(x) + LogOnePlus<kDtype>(TightExponential(-Magnitude(x)));
   }
   JAXACTS_OP T Slope(T x) const { return Select(Side(x), Unclipped().Slope(x), T(0)); }
   JAXACTS_OP Bool<T> Side(T x) const { return Magnitude(x) < threshold; }
@@ -80,7 +81,7 @@ struct SoftRelu {
   }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Squareplus {
   static constexpr char kName[] = "squareplus";
   T b;
@@ -103,7 +104,7 @@ struct Squareplus {
   JAXACTS_OP T Excess(T x) const { return T(0.5) * b * Rcp(Hypotenuse(x) + Magnitude(x)); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct SparsePlus {
   static constexpr char kName[] = "sparse_plus";
   JAXACTS_OP T Value(T x) const { return Select(x >= T(1), x, Slope(x) * Slope(x)); }
@@ -111,7 +112,7 @@ struct SparsePlus {
   JAXACTS_OP T SlopeFromOutput(T y) const { return Select(y >= T(1), T(1), FastSqrt(y)); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct SquaredRelu {
   static constexpr char kName[] = "squared_relu";
   static constexpr bool kFusesBias = true, kFusesGate = true;
@@ -119,5 +120,8 @@ struct SquaredRelu {
   JAXACTS_OP T Slope(T x) const { return T(2) * PositivePart(x); }
   JAXACTS_OP T SlopeFromOutput(T y) const { return T(2) * FastSqrt(y); }
 };
+
+using RectifierActivations = Activations<Elu, Selu, Celu, Softplus, LogSigmoid, SoftRelu,
+                                         Squareplus, SparsePlus, SquaredRelu>;
 
 }  // namespace jaxacts

@@ -5,12 +5,13 @@
 // back unchanged.
 #pragma once
 
+#include "ops/activation_list.h"
 #include "ops/math.h"
 
 namespace jaxacts {
 
 // The slope from the output. scripts/curves.py explains the form of the two fits.
-template <class Fit, class T, int kDigits>
+template <class Fit, class T, Dtype kDtype>
 struct Valley {
   JAXACTS_OP Bool<T> Side(T x) const { return x > T(Fit::kMinX); }
   JAXACTS_OP T SlopeFromOutput(T y, Bool<T> right) const {
@@ -20,8 +21,8 @@ struct Valley {
     const T root = FastSqrt(square);
     const T scaled = square * T(-Fit::kDecay);
     const T decay = Exp2(Fit::kPower == 4 ? scaled * square : scaled);
-    const T on_right = Fma(decay, Fma(root, Fit::template Right<kDigits>(root), T(-1)), T(1));
-    return Select(right, on_right, y * root * Fit::template Left<kDigits>(root));
+    const T on_right = Fma(decay, Fma(root, Fit::template Right<kDtype>(root), T(-1)), T(1));
+    return Select(right, on_right, y * root * Fit::template Left<kDtype>(root));
   }
 };
 
@@ -42,8 +43,8 @@ JAXACTS_OP T LogisticTailSlope(T tail, T stretch) {
   return tail * Fma(stretch, tail - T(1), T(1));
 }
 
-template <class T, int kDigits>
-struct Silu : Valley<fits::Silu, T, kDigits> {
+template <class T, Dtype kDtype>
+struct Silu : Valley<fits::Silu, T, kDtype> {
   static constexpr char kName[] = "silu";
   static constexpr bool kFusesBias = true, kFusesGate = true;
   JAXACTS_OP T Value(T x) const { return Fma(-TailDistance(x), Tail(x), PositivePart(x)); }
@@ -54,10 +55,10 @@ struct Silu : Valley<fits::Silu, T, kDigits> {
   static JAXACTS_OP T Tail(T x) { return LogisticTail(Magnitude(x) * T(kLog2E)); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct Swish {
   static constexpr char kName[] = "swish";
-  using Unit = Silu<T, kDigits>;
+  using Unit = Silu<T, kDtype>;
   T beta;
   JAXACTS_OP T Value(T x) const {
     const T z = beta * Finite(x);
@@ -73,8 +74,8 @@ struct Swish {
 };
 
 // (1 + tanh(u)) / 2 is sigmoid(2u), and 2u = kLinear x + kCubic x^3.
-template <class T, int kDigits>
-struct GeluTanh : Valley<fits::GeluTanh, T, kDigits> {
+template <class T, Dtype kDtype>
+struct GeluTanh : Valley<fits::GeluTanh, T, kDtype> {
   static constexpr char kName[] = "gelu_tanh";
   static constexpr bool kFusesBias = true, kFusesGate = true;
   static constexpr double kLinear = 1.5957691216057308, kCubic = 0.044715 * kLinear;
@@ -92,8 +93,8 @@ struct GeluTanh : Valley<fits::GeluTanh, T, kDigits> {
   }
 };
 
-template <class T, int kDigits>
-struct GeluErf : Valley<fits::GeluErf, T, kDigits> {
+template <class T, Dtype kDtype>
+struct GeluErf : Valley<fits::GeluErf, T, kDtype> {
   static constexpr char kName[] = "gelu_erf";
   static constexpr bool kFusesBias = true, kFusesGate = true;
   JAXACTS_OP T Value(T x) const {
@@ -107,7 +108,7 @@ struct GeluErf : Valley<fits::GeluErf, T, kDigits> {
     } else {
       // With its root factored out, a short fit keeps the slope's relative accuracy there.
       const T to_root = T(-fits::GeluErf::kMinX) - a;
-      return MirrorSlope(x, to_root * fits::GaussSlope<kDigits>(Squeezed(a)) * Bell(a));
+      return MirrorSlope(x, to_root * fits::GaussSlope<kDtype>(Squeezed(a)) * Bell(a));
     }
   }
 
@@ -118,18 +119,18 @@ struct GeluErf : Valley<fits::GeluErf, T, kDigits> {
   static JAXACTS_OP T Tail(T a) {
     if constexpr (kIsDouble<T>) {
       return T(0.5) * Erfc(a * T(0.7071067811865476));
-    } else if constexpr (kDigits <= 8) {
-      return Exp2(fits::GaussTailLog<kDigits>(a));
+    } else if constexpr (kDtype <= kBfloat16) {
+      return Exp2(fits::GaussTailLog<kDtype>(a));
     } else {
       const T t = Squeezed(a);
-      return t * fits::GaussTail<kDigits>(t) * Bell(a);
+      return t * fits::GaussTail<kDtype>(t) * Bell(a);
     }
   }
 };
 
 // With e = exp(x) and n = e (e + 2), tanh(softplus(x)) is n / (n + 2).
-template <class T, int kDigits>
-struct Mish : Valley<fits::Mish, T, kDigits> {
+template <class T, Dtype kDtype>
+struct Mish : Valley<fits::Mish, T, kDtype> {
   static constexpr char kName[] = "mish";
   static constexpr bool kFusesBias = true;
   JAXACTS_OP T Value(T x) const {
@@ -146,7 +147,7 @@ struct Mish : Valley<fits::Mish, T, kDigits> {
   static JAXACTS_OP T Gate(T x, T n, T r) { return Select(x > T(0), Fma(r, T(-2), T(1)), n * r); }
 };
 
-template <class T, int kDigits>
+template <class T, Dtype kDtype>
 struct HardSilu {
   static constexpr char kName[] = "hard_silu";
   JAXACTS_OP T Value(T x) const {
@@ -162,5 +163,7 @@ struct HardSilu {
     return Select(right, Select(y < T(3), root, T(1)), Select(y < T(0), -root, T(0)));
   }
 };
+
+using SelfGatedActivations = Activations<Silu, Swish, GeluTanh, GeluErf, Mish, HardSilu>;
 
 }  // namespace jaxacts

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "tests/sanitizer/checks.h"
+#include "tests/native/sanitizer/checks.h"
 
 namespace jaxacts {
 namespace {
@@ -24,7 +24,7 @@ const auto& Bfloat16Kernel(const Table& table, std::string_view function, Matche
   const auto [begin, end] = table.equal_range(function);
   return std::find_if(
              begin, end,
-             [&](auto& entry) { return entry.second.digits == 8 && matches(entry.second); })
+             [&](auto& entry) { return entry.second.dtype == kBfloat16 && matches(entry.second); })
       ->second;
 }
 

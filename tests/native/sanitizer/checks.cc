@@ -1,4 +1,4 @@
-#include "tests/sanitizer/checks.h"
+#include "tests/native/sanitizer/checks.h"
 
 #include <sanitizer/asan_interface.h>
 
@@ -52,7 +52,9 @@ class Arena {
   std::vector<std::string_view> outputs_;
 };
 
-int ElementSize(int digits) { return digits <= 11 ? 2 : digits == 24 ? 4 : 8; }
+int ElementSize(Dtype dtype) { return dtype <= kFloat16 ? 2 : dtype == kFloat32 ? 4 : 8; }
+
+constexpr double kParameters[] = {0.25, 0.75, 0.5, 1};
 
 struct MapShape {
   int64_t groups, rows, width, mask_run;
@@ -60,13 +62,13 @@ struct MapShape {
 
 std::vector<std::string> RunMap(const MapKernel& kernel, MapShape shape, bool misaligned) {
   const MapSignature signature = kernel.signature;
-  const int size = ElementSize(kernel.digits), wide = std::max(size, 4);
+  const int size = ElementSize(kernel.dtype), wide = std::max(size, 4);
   const bool backward = signature.direction == Direction::kBackward;
   const bool masked = signature.save == Save::kMask,
              has_columns = signature.columns != Columns::kNone;
   const int64_t count = shape.groups * shape.rows * shape.width;
   Arena arena(misaligned);
-  MapWork work{.width = count, .mask_run = masked ? shape.mask_run : 8, .parameters = {0.25, 0.75}};
+  MapWork work{.width = count, .mask_run = masked ? shape.mask_run : 8, .parameters = kParameters};
   if (has_columns || (signature.arity == 2 && shape.rows > 1)) {
     work.groups = shape.groups, work.rows = shape.rows, work.width = shape.width;
     work.halves = signature.arity;
@@ -97,7 +99,7 @@ std::vector<std::string> RunMap(const MapKernel& kernel, MapShape shape, bool mi
 
 void RunRows(const RowKernel& kernel, std::array<int64_t, 3> shape, bool misaligned,
              bool has_where) {
-  const int size = ElementSize(kernel.digits), wide = std::max(size, 4);
+  const int size = ElementSize(kernel.dtype), wide = std::max(size, 4);
   const auto [outer, length, inner] = shape;
   const int64_t rows = outer * inner, count = rows * length;
   const bool is_loss = std::string_view(kernel.function) == "cross_entropy";

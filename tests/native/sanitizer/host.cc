@@ -1,7 +1,7 @@
 // The CPU kernels, on one thread.
 #include "cpu/levels.h"
 #include "cpu/parallel.h"
-#include "tests/sanitizer/checks.h"
+#include "tests/native/sanitizer/checks.h"
 
 namespace jaxacts {
 

@@ -1,4 +1,4 @@
-#include "tests/emulator/threads.h"
+#include "emulator/threads.h"
 
 #include <ucontext.h>
 

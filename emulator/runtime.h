@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "emulator/threads.h"
 #include "ops/half_bits.h"
-#include "tests/emulator/threads.h"
 
 #define __global__
 #define __grid_constant__

@@ -1,8 +1,8 @@
-# The kernels under AddressSanitizer, without Python or XLA. tests/test_sanitizer.py builds this.
+# The kernels under AddressSanitizer, without Python or XLA. ../test_sanitizer.py builds this.
 cmake_minimum_required(VERSION 3.26)
 project(jaxacts_sanitizer LANGUAGES CXX)
-include(../../cmake/ops.cmake)
-include(../../cmake/emulator.cmake)
+include(../../../cmake/ops.cmake)
+include(../../../cmake/emulator.cmake)
 
 # Stack variables need no guards here, and they would double the build time.
 add_compile_options(-fsanitize=address $<$<CXX_COMPILER_ID:GNU>:--param=asan-stack=0>
@@ -15,11 +15,11 @@ target_link_libraries(emulated PRIVATE checks)
 link_emulated_kernels(emulated -O0)
 # No functor touches memory, so two that have every pass between them can stand for the rest.
 # bfloat16 still runs them all.
-foreach(digits 11 24 53)
-  target_include_directories(emulated_${digits} BEFORE PRIVATE few)
+foreach(dtype Float16 Float32 Float64)
+  target_include_directories(emulated_${dtype} BEFORE PRIVATE few)
 endforeach()
 # The sanitizer cannot follow the scheduler from stack to stack.
-set_source_files_properties("${root}/tests/emulator/threads.cc" PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=address")
+set_source_files_properties("${root}/emulator/threads.cc" PROPERTIES COMPILE_OPTIONS "-O2;-fno-sanitize=address")
 
 add_executable(host host.cc "${root}/cpu/map_driver.cc")
 target_link_libraries(host PRIVATE checks)

@@ -1,4 +1,4 @@
-"""Builds and runs tests/sanitizer/: odd sizes, misaligned buffers and offsets past 2³¹."""
+"""Builds and runs sanitizer/: odd sizes, misaligned buffers and offsets past 2³¹."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import subprocess
 import sysconfig
 from pathlib import Path
 
-TESTS = Path(__file__).parent
+HERE = Path(__file__).parent
 
 
 def run(*command):
@@ -17,8 +17,8 @@ def run(*command):
 
 
 def test_kernels_are_clean_under_address_sanitizer():
-    build = TESTS.parent / "build/sanitizer"
-    run("cmake", "-S", TESTS / "sanitizer", "-B", build, "-G", "Ninja")
+    build = HERE.parent.parent / "build/sanitizer"
+    run("cmake", "-S", HERE / "sanitizer", "-B", build, "-G", "Ninja")
     run("cmake", "--build", build, "-j", "2")
     emulated, host = run(build / "emulated"), run(build / "host")
     assert int(re.match(r"(\d+) kernels are clean", emulated)[1]) > 270

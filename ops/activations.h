@@ -1,0 +1,18 @@
+// Every activation, by family.
+#pragma once
+
+#include <tuple>
+
+#include "ops/activations/elementary.h"
+#include "ops/activations/piecewise_linear.h"
+#include "ops/activations/rectifiers.h"
+#include "ops/activations/saturating.h"
+#include "ops/activations/self_gated.h"
+
+namespace jaxacts {
+
+using ActivationFamilies =
+    std::tuple<ElementaryActivations, PiecewiseLinearActivations, RectifierActivations,
+               SaturatingActivations, SelfGatedActivations>;
+
+}  // namespace jaxacts

@@ -43,6 +43,7 @@ lint: $(VENV)/has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 format: $(VENV)/has-lint
 	$(BIN)/ruff format .
@@ -58,7 +59,6 @@ accuracy memory machine-code xla-output speed: build $(VENV)/has-test $(VENV)/ha
 
 docs: build $(VENV)/has-test
 	$(BIN)/python -m scripts.function_table
-	$(BIN)/python -m scripts.write_stubs
 
 check-install:
 	$(PYTHON) -m scripts.check_install $(ARGS)

@@ -11,11 +11,11 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks import report
-from jaxacts._diagnosis import available_implementations
-from tests.support.contract import DTYPES, Contract, widen
-from tests.support.exact import DEFAULT_CASES, Case
-from tests.support.tools import defaults_to_output, value_and_slope, variants
+from devtools import report
+from devtools.contract import DTYPES, Contract, widen
+from devtools.exact import DEFAULT_CASES, Case
+from devtools.running import defaults_to_output, value_and_slope, variants
+from jaxacts._src.runtime.diagnosis import available_implementations
 
 
 def our_results(case: Case, save: str, x: np.ndarray) -> Iterator[tuple[Any, Any]]:
@@ -67,7 +67,7 @@ def plot() -> None:
         x = widen(contract.x)
         shown = np.abs(x) <= 10
         ours = Case(name).function(save="input", implementation="emulator")
-        for label, function in (("jax.nn", Case(name).in_jax()), ("jaxacts", ours)):
+        for label, function in (("jax.nn", getattr(jax.nn, name)), ("jaxacts", ours)):
             results = jax.jit(value_and_slope(function))(
                 jax.device_put(contract.x, jax.devices("cpu")[0])
             )

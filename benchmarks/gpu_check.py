@@ -19,7 +19,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 # Neither JAX nor jaxacts is imported here: the first stage builds the latter.
-from benchmarks.report import RESULTS, ROOT, slug
+from devtools.report import RESULTS, ROOT, slug
 
 SECONDS_IN_ALL = 580
 

@@ -5,8 +5,8 @@ loop over rows where there is one, and otherwise everything from the kernel's en
 the softmax family the count is of the whole kernel, branches not taken included.
 """
 
-from benchmarks import report
 from benchmarks.sass import Kernel, read_kernels
+from devtools import report
 
 # XLA's instructions per bfloat16 element for jax.nn in JAX 0.12.1, forward and backward.
 XLA = {

@@ -10,30 +10,17 @@ from typing import Any
 import jax
 
 import jaxacts
-from benchmarks import h100, models, report
+from devtools import h100, models, report
+from devtools.models import GATED_SIZE, SIZE, on_h100, plain_swiglu, with_cublas
 from examples import gpt2
 from jaxacts.layers.linen import Dense
 
-SIZE = models.Size()
-GATED_SIZE = SIZE._replace(hidden=2816)
 SAVES = ("input", "output")
-
-
-def on_h100(step: models.Step, **xla_options: Any) -> float:
-    return h100.scratch_bytes(h100.compile_on_one(step.run, *step.arguments, **xla_options)) / 2**20
-
-
-# With cuBLAS for every matmul, XLA cannot also fuse an activation into one.
-with_cublas = partial(on_h100, xla_gpu_enable_triton_gemm=False)
 
 
 def on_cpu(step: models.Step) -> float:
     with jax.default_device(jax.devices("cpu")[0]):
         return h100.scratch_bytes(jax.jit(step.run).lower(*step.arguments).compile()) / 2**20
-
-
-def plain_swiglu(gate: jax.Array, up: jax.Array) -> jax.Array:
-    return jax.nn.silu(gate) * up
 
 
 def mlp_variants(

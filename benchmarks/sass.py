@@ -8,7 +8,7 @@ import sysconfig
 from pathlib import Path
 from typing import NamedTuple
 
-from jaxacts._wiring.backends import BACKENDS
+from jaxacts._src.runtime.backends import BACKENDS
 
 TYPES = {"__nv_bfloat16": 2, "__half": 2, "float": 4, "double": 8}
 

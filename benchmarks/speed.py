@@ -21,9 +21,10 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs
 
 import jax
 
-from benchmarks import contest, models, report, speed_report, steps, timing, workloads
-from jaxacts._diagnosis import available_implementations
-from jaxacts._wiring.backends import BACKENDS
+from benchmarks import contest, speed_report, steps, timing, workloads
+from devtools import models, report
+from jaxacts._src.runtime.backends import BACKENDS
+from jaxacts._src.runtime.diagnosis import available_implementations
 
 SUITES = ("common", "sizes", "fused", "rows", "elementwise", "steps", "sweep")
 DEFAULT_SUITES = {"cuda": SUITES[:-1], "emulator": SUITES, "cpu": ("common", "sizes", "steps")}

@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 from typing import Any
 
-from benchmarks import report
+from devtools import report
 
 Record = dict[str, Any]
 

@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array
 
 import jaxacts
-from benchmarks import h100, models, workloads
+from benchmarks import workloads
 from benchmarks.contest import Record, Rules, total_bytes
 from benchmarks.timing import in_turn, jax_timer
+from devtools import h100, models
 from examples import gpt2
 
 

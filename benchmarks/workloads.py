@@ -10,9 +10,8 @@ import numpy as np
 import optax
 
 import jaxacts
-from tests.support.contract import INPUT_ONLY
-from tests.support.exact import DEFAULT_CASES
-from tests.support.tools import defaults_to_output
+from devtools.exact import DEFAULT_CASES, INPUT_ONLY
+from devtools.running import defaults_to_output
 
 Shape = tuple[int, ...]
 BOTH = ("input", "output")

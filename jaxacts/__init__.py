@@ -10,29 +10,85 @@ when the program is compiled for an NVIDIA GPU and "reference" otherwise.
 """
 
 import pkgutil as _pkgutil
+import sys as _sys
 
 # In a checkout this folder hides the installed copy, which has the compiled modules.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
-from jaxacts._functions.cross_entropy import *
-from jaxacts._functions.elementary import *
-from jaxacts._functions.gated import *
-from jaxacts._functions.piecewise_linear import *
-from jaxacts._functions.prelu import *
-from jaxacts._functions.rectifiers import *
-from jaxacts._functions.saturating import *
-from jaxacts._functions.self_gated import *
-from jaxacts._functions.softmax import *
-from jaxacts._lookup import get as get
-from jaxacts._settings import options as options
-from jaxacts._wiring.backends import export_checks as export_checks
-from jaxacts._wiring.differentiation import MASK_NAME as MASK_NAME
-from jaxacts._wiring.differentiation import OUTPUT_NAME as OUTPUT_NAME
+from jaxacts._lookup import get
+from jaxacts._src.activations.elementary import (
+    cos,
+    exp,
+    log,
+    log1mexp,
+    pow,
+    reciprocal,
+    sin,
+    sqrt,
+    square,
+)
+from jaxacts._src.activations.piecewise_linear import (
+    abs,
+    brelu,
+    ceil,
+    floor,
+    hard_shrink,
+    hard_sigmoid,
+    hard_tanh,
+    identity,
+    leaky_relu,
+    relu,
+    relu6,
+    round,
+    softshrink,
+    sparse_sigmoid,
+    thresholded_relu,
+)
+from jaxacts._src.activations.rectifiers import (
+    celu,
+    elu,
+    log_sigmoid,
+    selu,
+    soft_relu,
+    softplus,
+    sparse_plus,
+    squared_relu,
+    squareplus,
+)
+from jaxacts._src.activations.saturating import sigmoid, soft_sign, stanh, tanh, tanh_shrink
+from jaxacts._src.activations.self_gated import gelu, hard_silu, hard_swish, mish, silu, swish
+from jaxacts._src.core.differentiation import MASK_NAME, OUTPUT_NAME
+from jaxacts._src.core.settings import Implementation, Save, options
+from jaxacts._src.gated.api import gated, geglu, glu, reglu, swiglu
+from jaxacts._src.loss.api import softmax_cross_entropy_with_integer_labels
+from jaxacts._src.prelu.api import prelu
+from jaxacts._src.runtime.backends import export_checks
+from jaxacts._src.softmax.api import log_softmax, softmax
 
 # isort: split
 # These are built from the functions above.
-from jaxacts import compat as compat
-from jaxacts import layers as layers
-from jaxacts import reference as reference
+from jaxacts import compat, layers, reference
 
 __version__ = "0.1.0"
+
+# fmt: off
+__all__ = [
+    "MASK_NAME", "OUTPUT_NAME", "Implementation", "Save", "abs", "brelu", "ceil", "celu", "compat",
+    "cos", "elu", "exp", "export_checks", "floor", "gated", "geglu", "gelu", "get", "glu",
+    "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh", "identity", "layers",
+    "leaky_relu", "log", "log1mexp", "log_sigmoid", "log_softmax", "mish", "options", "pow",
+    "prelu", "reciprocal", "reference", "reglu", "relu", "relu6", "round", "selu", "sigmoid",
+    "silu", "sin", "soft_relu", "soft_sign", "softmax", "softmax_cross_entropy_with_integer_labels",
+    "softplus", "softshrink", "sparse_plus", "sparse_sigmoid", "sqrt", "square", "squared_relu",
+    "squareplus", "stanh", "swiglu", "swish", "tanh", "tanh_shrink", "thresholded_relu",
+]
+# fmt: on
+
+# A pickle then names `jaxacts.gelu`, and not a private module that may move.
+for _name in __all__:
+    if isinstance(globals()[_name], type(get)):
+        globals()[_name].__module__ = __name__
+
+# Pickles of version 0.1.0 look for `options` and `export_checks` in these modules.
+for _name in ("_settings", "_wiring", "_wiring.backends"):
+    _sys.modules[f"{__name__}.{_name}"] = _sys.modules[__name__]

@@ -1,16 +1,36 @@
+"""Finds the public functions by name. Pickles of version 0.1.0 look for `get` in this module."""
+
+import functools
 from collections.abc import Callable
 
 from jax import Array
 
-from jaxacts._arguments import one_of
-from jaxacts._exports import PUBLISHED
+import jaxacts
+from jaxacts._src.core.arguments import one_of
+
+
+@functools.cache
+def functions() -> dict[str, Callable[..., Array]]:
+    """The public functions that compute an array."""
+    public = {name: getattr(jaxacts, name) for name in jaxacts.__all__}
+    return {
+        name: value
+        for name, value in public.items()
+        if getattr(value, "__annotations__", {}).get("return") is Array
+    }
 
 
 def get(name: str) -> Callable[..., Array]:
-    """The jaxacts function of this name, in any letter case.
+    """The jaxacts function of this name.
 
-    >>> jaxacts.get("GELU") is jaxacts.gelu
-    True
+    Args:
+        name: The function's name, in any letter case.
+
+    Returns:
+        The function itself.
+
+    Examples:
+        >>> jaxacts.get("GELU") is jaxacts.gelu
+        True
     """
-    functions = PUBLISHED["jaxacts"]
-    return functions[one_of("name", name, sorted(functions))]
+    return functions()[one_of("name", name, functions())]

@@ -57,7 +57,7 @@ def wheel(shop: Workshop) -> str:
     megabytes, names = built.stat().st_size / 1e6, zipfile.ZipFile(built).namelist()
     extras = [name for name in names if "emulator" in name or not name.startswith("jaxacts")]
     require(not extras, f"the wheel holds {extras}")
-    require({"jaxacts/py.typed", "jaxacts/__init__.pyi"} <= set(names), "the wheel has no types")
+    require("jaxacts/py.typed" in names, "the wheel has no types")
     installs = [(shop.pip, JAX_VERSIONS[-1]), *((shop.uv, version) for version in JAX_VERSIONS)]
     for index, (install, version) in enumerate(installs):
         python = shop.environment(f"wheel-{index}")

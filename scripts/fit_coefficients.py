@@ -1,4 +1,4 @@
-"""Fits scripts/curves.py, and writes the coefficients into ops/, cpu/ and jaxacts/reference/.
+"""Fits scripts/curves.py, and writes the coefficients into ops/, cpu/ and jaxacts/.
 
 Run it as `make coefficients`, which also formats those files. It takes about a minute.
 """
@@ -44,7 +44,7 @@ def python_table(fits: dict[int, Rational]) -> str:
 def main() -> None:
     includes = '#include "ops/dtype.h"\n#include "ops/horner.h"'
     cpp = [f"// {NOTICE}\n#pragma once\n\n{includes}\n\nnamespace jaxacts::fits {{\n"]
-    python = [f'"""{NOTICE}"""\n\nfrom jaxacts.reference._inversion import Fit, Valley\n']
+    python = [f'"""{NOTICE}"""\n\nfrom jaxacts._src.activations.inversion import Fit, Valley\n']
     for name, (comment, curve) in CURVES.items():
         fits = curve.fits(name)
         cpp.append(f"// {comment}\n{cpp_function(name, fits)}")
@@ -75,7 +75,7 @@ def main() -> None:
         "}  // namespace jaxacts::fits\n"
     )
     (ROOT / "ops/coefficients.h").write_text("\n".join(cpp))
-    (ROOT / "jaxacts/reference/_coefficients.py").write_text("\n".join(python) + "\n")
+    (ROOT / "jaxacts/_src/activations/coefficients.py").write_text("\n".join(python) + "\n")
 
 
 if __name__ == "__main__":

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks import report
-from jaxacts._exports import PUBLISHED
-from jaxacts.reference._probing import elementwise_activations
+from devtools import report
+from jaxacts._lookup import functions
+from jaxacts._src.activations import lookup
 
-FUNCTIONS = dict(sorted(PUBLISHED["jaxacts"].items()))
-ELEMENTWISE = {name: FUNCTIONS[name] for name in elementwise_activations()}
+FUNCTIONS = dict(sorted(functions().items()))
+ELEMENTWISE = {name: FUNCTIONS[name] for name in sorted(lookup.ELEMENTWISE)}
 
 
 def signature(name: str) -> str:

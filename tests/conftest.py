@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+from functools import partial
 
 import pytest
 
@@ -39,6 +40,8 @@ def pytest_generate_tests(metafunc):
     if "implementation" in metafunc.fixturenames:
         if metafunc.definition.get_closest_marker("kernels"):
             chosen = [name for name in chosen if name != "reference"]
+        for marker in metafunc.definition.iter_markers("leaves_out"):
+            chosen = [name for name in chosen if name not in marker.args]
         metafunc.parametrize("implementation", chosen, indirect=True)
 
 
@@ -46,6 +49,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "implementation" in item.fixturenames:
             item.add_marker("implementation")
+        if "devices" in item.fixturenames:
+            item.add_marker("sharding")
 
 
 @pytest.fixture
@@ -53,6 +58,15 @@ def implementation(request):
     """An implementation's name, with JAX's default device one that can run it."""
     with jax.default_device(jax.devices("cuda" if request.param == "cuda" else "cpu")[0]):
         yield request.param
+
+
+@pytest.fixture
+def devices(implementation):
+    """2, 4 or 8 devices that can run the implementation."""
+    present = jax.devices("cuda" if implementation == "cuda" else "cpu")
+    if len(present) == 1:
+        pytest.skip("sharding needs several GPUs, and this machine has one")
+    return present[: max(count for count in (2, 4, 8) if count <= len(present))]
 
 
 @pytest.fixture
@@ -69,3 +83,13 @@ def _compilation(request):
     yield
     # Thousands of live executables would exhaust the process's memory maps.
     jax.clear_caches()
+
+
+@pytest.fixture
+def on(implementation):
+    """Binds a function to the implementation under test."""
+
+    def bind(function, save="input", **parameters):
+        return partial(function, save=save, implementation=implementation, **parameters)
+
+    return bind

@@ -6,7 +6,7 @@ from functools import partial
 from jax import Array
 
 import jaxacts
-from jaxacts._arguments import one_of
+from jaxacts._src.core.arguments import one_of
 
 __all__ = ["ACT2FN"]
 

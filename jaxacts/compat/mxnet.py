@@ -6,8 +6,8 @@ from jax import Array
 from jax.typing import ArrayLike
 
 import jaxacts
-from jaxacts._arguments import as_array, one_of
-from jaxacts._settings import Implementation, Save
+from jaxacts._src.core.arguments import as_array, one_of
+from jaxacts._src.core.settings import Implementation, Save
 
 __all__ = ["Activation", "SoftmaxActivation"]
 

@@ -34,7 +34,7 @@ from jaxacts import (
 )
 from jaxacts import log_sigmoid as logsigmoid
 from jaxacts import soft_sign as softsign
-from jaxacts._settings import Implementation, Save
+from jaxacts._src.core.settings import Implementation, Save
 
 # fmt: off
 __all__ = [

@@ -6,7 +6,7 @@ import flax.linen as nn
 import jax
 from jax import Array
 
-from jaxacts._settings import Implementation, Save
+from jaxacts._src.core.settings import Implementation, Save
 from jaxacts.layers._activate import activate
 
 __all__ = ["Dense"]
@@ -16,12 +16,18 @@ class Dense(nn.Dense):
     """`nn.Dense` and then an activation, whose kernel adds the bias.
 
     It has the parameters and the automatic name of `nn.Dense`, so checkpoints load unchanged.
-    `activation` is a jaxacts function or its name. A gated one gives `features // 2` outputs.
 
-    >>> layer = Dense(8, activation=jaxacts.gelu, save="output")
-    >>> x = jnp.ones((2, 4))
-    >>> layer.apply(layer.init(jax.random.key(0), x), x).shape
-    (2, 8)
+    Args:
+        activation: A name, a jaxacts or jax.nn function, a `functools.partial` of one, or any other
+            callable. A gated one gives `features // 2` outputs.
+        save: What the activation's backward pass keeps, as for `jaxacts.gelu`.
+        implementation: What computes the activation, as for `jaxacts.gelu`.
+
+    Examples:
+        >>> layer = Dense(8, activation=jaxacts.gelu, save="output")
+        >>> x = jnp.ones((2, 4))
+        >>> layer.apply(layer.init(jax.random.key(0), x), x).shape
+        (2, 8)
     """
 
     activation: str | Callable[..., Array] = "gelu"

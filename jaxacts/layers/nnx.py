@@ -6,7 +6,7 @@ from typing import Any
 from flax import nnx
 from jax import Array
 
-from jaxacts._settings import Implementation, Save
+from jaxacts._src.core.settings import Implementation, Save
 from jaxacts.layers._activate import activate
 
 __all__ = ["Linear"]
@@ -16,11 +16,17 @@ class Linear(nnx.Linear):
     """`nnx.Linear` and then an activation, whose kernel adds the bias.
 
     It has the state and the other arguments of `nnx.Linear`, so checkpoints load unchanged.
-    `activation` is a jaxacts function or its name. A gated one gives `out_features // 2` outputs.
 
-    >>> layer = Linear(4, 8, activation=jaxacts.swiglu, rngs=nnx.Rngs(0))
-    >>> layer(jnp.ones((2, 4))).shape
-    (2, 4)
+    Args:
+        activation: A name, a jaxacts or jax.nn function, a `functools.partial` of one, or any other
+            callable. A gated one gives `out_features // 2` outputs.
+        save: What the activation's backward pass keeps, as for `jaxacts.gelu`.
+        implementation: What computes the activation, as for `jaxacts.gelu`.
+
+    Examples:
+        >>> layer = Linear(4, 8, activation=jaxacts.swiglu, rngs=nnx.Rngs(0))
+        >>> layer(jnp.ones((2, 4))).shape
+        (2, 4)
     """
 
     def __init__(

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jaxacts
-from jaxacts._wiring.backends import BACKENDS, FORMAT_VERSION
+from jaxacts._src.runtime.backends import BACKENDS, FORMAT_VERSION
 from tests.support.tools import normal
 
 FOLDER = Path(__file__).parent

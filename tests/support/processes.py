@@ -5,7 +5,7 @@ import subprocess
 import sys
 import textwrap
 
-from benchmarks.report import ROOT
+from devtools.report import ROOT
 
 
 def start(*arguments, **environment):

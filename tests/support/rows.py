@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support.contract import excess, last_place, widen
+from devtools.contract import excess, last_place, widen
 
 
 class Rows:

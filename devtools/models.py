@@ -1,0 +1,107 @@
+"""The training steps whose memory and time are measured."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from devtools import h100
+from examples import gpt2
+
+Activation = Callable[..., Array]
+
+
+class Size(NamedTuple):
+    tokens: int = 8192
+    width: int = 1024
+    hidden: int = 4096
+    blocks: int = 12
+    dtype: Any = jnp.bfloat16
+
+
+class Step(NamedTuple):
+    """A loss and its gradients, and the shapes and dtypes of its arguments."""
+
+    run: Callable[..., Any]
+    arguments: tuple[Any, ...]
+
+
+def _mean_square(h: Array) -> Array:
+    return jnp.mean(jnp.square(h.astype(jnp.float32)))
+
+
+def mlp(
+    activation: Activation, size: Size, *, scan: bool, gated: bool = False, recompute: bool = False
+) -> Step:
+    """Residual blocks without biases. `recompute` checkpoints the activation and what follows."""
+
+    def project(down: Array, *hidden: Array) -> Array:
+        return activation(*hidden) @ down
+
+    def block(h: Array, weights: list[Array]) -> tuple[Array, None]:
+        down, *ups = weights
+        return h + (jax.checkpoint(project) if recompute else project)(
+            down, *(h @ up for up in ups)
+        ), None
+
+    def loss(weights: Any, h: Array) -> Array:
+        if scan:
+            return _mean_square(jax.lax.scan(block, h, weights)[0])
+        for layer in weights:
+            h, _ = block(h, layer)
+        return _mean_square(h)
+
+    stack = (size.blocks,) if scan else ()
+    shapes = [(size.hidden, size.width), *[(size.width, size.hidden)] * (1 + gated)]
+    layer = [jax.ShapeDtypeStruct((*stack, *shape), size.dtype) for shape in shapes]
+    inputs = jax.ShapeDtypeStruct((size.tokens, size.width), size.dtype)
+    return Step(jax.value_and_grad(loss), (layer if scan else [layer] * size.blocks, inputs))
+
+
+def _flax_step(model: nn.Module, inputs: jax.ShapeDtypeStruct) -> Step:
+    variables = jax.eval_shape(model.init, jax.random.key(0), inputs)
+    return Step(jax.value_and_grad(model.apply), (variables, inputs))
+
+
+def flax_mlp(hidden_layer: Callable[[Size], Callable[[Array], Array]], size: Size) -> Step:
+    """The same blocks in linen, unrolled, with biases and float32 parameters."""
+
+    class Model(nn.Module):
+        @nn.compact
+        def __call__(self, h: Array) -> Array:
+            for _ in range(size.blocks):
+                hidden = hidden_layer(size)(h)
+                h += nn.Dense(size.width, dtype=size.dtype)(hidden)
+            return _mean_square(h)
+
+    return _flax_step(Model(), jax.ShapeDtypeStruct((size.tokens, size.width), size.dtype))
+
+
+def dense_then(activation: Activation) -> Callable[[Size], Callable[[Array], Array]]:
+    return lambda size: lambda h: activation(nn.Dense(size.hidden, dtype=size.dtype)(h))
+
+
+def gpt2_small(functions: gpt2.Functions, batch: int = 8, length: int = 512, **config: Any) -> Step:
+    model = gpt2.GPT2(gpt2.Config(functions, jnp.bfloat16, **config))
+    return _flax_step(model, jax.ShapeDtypeStruct((batch, length + 1), jnp.int32))
+
+
+SIZE = Size()
+GATED_SIZE = SIZE._replace(hidden=2816)
+
+
+def on_h100(step: Step, **xla_options: Any) -> float:
+    """The step's scratch memory, in MiB."""
+    return h100.scratch_bytes(h100.compile_on_one(step.run, *step.arguments, **xla_options)) / 2**20
+
+
+# With cuBLAS for every matmul, XLA cannot also fuse an activation into one.
+with_cublas = partial(on_h100, xla_gpu_enable_triton_gemm=False)
+
+
+def plain_swiglu(gate: jax.Array, up: jax.Array) -> jax.Array:
+    return jax.nn.silu(gate) * up

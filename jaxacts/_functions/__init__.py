@@ -1,1 +1,0 @@
-"""The public functions: a signature and a docstring each, over jaxacts/_wiring."""

@@ -1,0 +1,1 @@
+"""The implementation, by operation. docs/architecture.md says what may import what."""

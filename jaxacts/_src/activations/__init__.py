@@ -1,0 +1,1 @@
+"""The elementwise functions: one module for each family, and what they share."""

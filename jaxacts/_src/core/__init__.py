@@ -1,0 +1,1 @@
+"""What every operation shares: its protocol, differentiation, settings and argument checks."""

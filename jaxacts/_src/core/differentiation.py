@@ -1,0 +1,69 @@
+"""Runs an Operation so that the backward pass keeps its residuals and nothing else."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+from jax import Array
+from jax.ad_checkpoint import checkpoint_name
+
+from jaxacts._src.core.operation import Operation
+from jaxacts._src.core.primitives import forward_p, pullback_p, select_residuals
+from jaxacts._src.lowering.sharding import vary_alike, with_reduced
+
+OUTPUT_NAME = "jaxacts_output"
+MASK_NAME = "jaxacts_mask"
+
+# Arrays pass through JAX by position, in the order in which the operation names them.
+Listed = Sequence[Array]
+
+
+def _primal(op: Operation, variables: Listed, constants: Listed) -> Array:
+    # Nothing is kept without differentiation, so no mask is written.
+    return forward_p.bind(*variables, *constants, op=op.replace(saves_output=False))[0]
+
+
+def _vjp_forward(op: Operation, variables: Listed, constants: Listed) -> tuple[Array, Listed]:
+    outputs = forward_p.bind(*variables, *constants, op=op)
+    if op.saves_output:
+        names = (MASK_NAME if name == "mask" else OUTPUT_NAME for name in op.outputs)
+        outputs = list(map(checkpoint_name, outputs, names))
+    # The residual is the very variable that is returned: after even a reshape, scan stores y twice.
+    return outputs[0], select_residuals(op, [*variables, *constants], outputs)
+
+
+def _vjp_backward(op: Operation, residuals: Listed, dy: Array) -> tuple[Listed, None]:
+    return tuple(pullback_p.bind(*residuals, dy, op=op)), None
+
+
+_with_vjp = jax.custom_vjp(_primal, nondiff_argnums=(0,))
+_with_vjp.defvjp(_vjp_forward, _vjp_backward)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _with_jvp(op: Operation, variables: Listed, constants: Listed) -> Array:
+    return _with_vjp(op, variables, constants)
+
+
+@_with_jvp.defjvp
+def _jvp(op: Operation, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    # custom_vjp refuses forward mode, so this transposes its pullback. Reverse mode transposes that
+    # once more, which gives back the pullback and its residuals.
+    variables, constants = primals
+    y, pullback = jax.vjp(lambda *moving: _with_vjp(op, moving, constants), *variables)
+    (dy,) = jax.linear_transpose(pullback, y)(tangents[0])
+    return y, dy
+
+
+@partial(jax.jit, static_argnums=0)
+def jaxacts_call(op: Operation, *inputs: Array) -> Array:
+    """Jitted, so that an eager call is one cached dispatch. Profiles show this function's name."""
+    # Along reduced axes a cotangent's type is not its primal's, as the primitives' rules assume.
+    reduced, count = jax.typeof(inputs[0]).sharding.spec.reduced, len(op.variables)
+    inputs = vary_alike([with_reduced(array, frozenset()) for array in inputs])
+    return with_reduced(_with_jvp(op, inputs[:count], inputs[count:]), reduced)
+
+
+def run_operation(op: Operation, /, **inputs: Array) -> Array:
+    return jaxacts_call(op, *(inputs[name] for name in op.inputs))

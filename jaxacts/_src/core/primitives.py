@@ -1,0 +1,207 @@
+"""Three primitives that serve every Operation, and their rules.
+
+They are primitives rather than `ffi_call`s so that kernel or reference is chosen at lowering, when
+the platform is known, and so that they can be transposed, batched and sharded.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import starmap, zip_longest
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.core import ShapedArray
+from jax.extend.core import Primitive
+from jax.extend.mlir import ir
+from jax.interpreters import ad, batching, mlir, xla
+
+from jaxacts._src.core.dispatch import check_demand, choose_backend
+from jaxacts._src.core.operation import Operation
+from jaxacts._src.lowering.custom_call import Emitter
+from jaxacts._src.lowering.sharding import on_current_mesh
+
+forward_p = Primitive("jaxacts_forward")  # inputs -> y, extras
+pullback_p = Primitive("jaxacts_pullback")  # residuals, dy -> cotangents
+pushforward_p = Primitive("jaxacts_pushforward")  # residuals, tangents -> dy
+
+_DIRECTIONS = {forward_p: "forward", pullback_p: "backward", pushforward_p: "tangent"}
+
+
+def _operand_names(primitive: Primitive, op: Operation) -> tuple[str, ...]:
+    """A pushforward's tangents are left out: they have the names of their variables."""
+    if primitive is forward_p:
+        return op.inputs
+    return (*op.residuals, "dy") if primitive is pullback_p else op.residuals
+
+
+def _result_names(primitive: Primitive, op: Operation) -> tuple[str, ...]:
+    return {forward_p: op.outputs, pullback_p: op.variables, pushforward_p: ("y",)}[primitive]
+
+
+def _named(names: Sequence[str], args: Sequence[Any]) -> dict[str, Any]:
+    """The first arguments, by name."""
+    return dict(zip(names, args, strict=False))
+
+
+def _split(op: Operation, args: Sequence[Any]) -> tuple[list[Any], list[Any]]:
+    """The residuals, and the operands in which a pullback or a pushforward is linear."""
+    return list(args[: len(op.residuals)]), list(args[len(op.residuals) :])
+
+
+def select_residuals(
+    op: Operation, inputs: Sequence[Array], outputs: Sequence[Array]
+) -> list[Array]:
+    arrays = _named(op.inputs, inputs) | _named(op.outputs, outputs)
+    return [arrays[name] for name in op.residuals]
+
+
+def _result_types(primitive: Primitive, *types: ShapedArray, op: Operation) -> list[ShapedArray]:
+    if primitive is forward_p:
+        results = op.forward_types(_named(op.inputs, types))
+    elif primitive is pullback_p:
+        results = op.pullback_types(_named(op.residuals, types))
+    else:
+        results = {"y": op.pushforward_type(_named(op.residuals, types))}
+    return [on_current_mesh(results[name]) for name in _result_names(primitive, op)]
+
+
+def _reference(primitive: Primitive, op: Operation, *args: Array) -> list[Array]:
+    residuals, linear = _named(op.residuals, args), _split(op, args)[1]
+    if primitive is forward_p:
+        results = op.forward(_named(op.inputs, args))
+    elif primitive is pullback_p:
+        results = op.pullback(residuals, *linear)
+    else:
+        results = {"y": op.pushforward(residuals, _named(op.variables, linear))}
+    return [results[name] for name in _result_names(primitive, op)]
+
+
+def _lowered_reference(primitive: Primitive, op: Operation, *args: Array) -> list[Array]:
+    if primitive is pullback_p and not op.saves_output:
+        # Otherwise XLA shares subexpressions with the forward pass, and keeps those as well as x.
+        args = jax.lax.optimization_barrier(args)
+    with jax.named_scope(f"{op.name}_{_DIRECTIONS[primitive]}"):
+        return _reference(primitive, op, *args)
+
+
+def _lower(
+    primitive: Primitive,
+    platform: str,
+    ctx: mlir.LoweringRuleContext,
+    *args: ir.Value,
+    op: Operation,
+) -> Any:
+    names, result_names = _operand_names(primitive, op), _result_names(primitive, op)
+    types, backward = _named(names, ctx.avals_in), primitive is pullback_p
+    backend = choose_backend(op.implementation, platform)
+    # Checked here and not at the call, which cannot see an axis that vmap adds.
+    symbolic = any(jax.export.is_symbolic_dim(size) for t in types.values() for size in t.shape)
+    obstacle = "the shape is symbolic" if symbolic else op.obstacle(types)
+    wants_kernel = primitive is not pushforward_p and not (op.higher_order and op.saves_output)
+    kernel = {"direction": _DIRECTIONS[primitive], **op.kernel(backward=backward)}
+    if backend and wants_kernel and not backend.has_kernel(**kernel):
+        obstacle = f"its module has no kernel with {kernel}"
+    check_demand(op.implementation, obstacle)
+    if backend is None or obstacle or types[names[0]].size == 0 or not wants_kernel:
+        reference = partial(_lowered_reference, primitive, op)
+        return mlir.lower_fun(reference, multiple_results=True)(ctx, *args)
+    result_types = _named(result_names, ctx.avals_out)
+    results = op.emit(Emitter(ctx, backend, _named(names, args), types, result_types, backward))
+    return [results[name] for name in result_names]
+
+
+def _batch(
+    primitive: Primitive,
+    axis: Any,
+    args: Sequence[Array],
+    dims: Sequence[int | None],
+    op: Operation,
+) -> tuple[Sequence[Array], Sequence[int | None]]:
+    if set(dims) == {None} or (op.treats_axes_alike and len(set(dims)) == 1):
+        results = primitive.bind(*args, op=op)
+        return results, [dims[0]] * len(results)
+
+    names = _operand_names(primitive, op)
+
+    def to_front(name: str | None, arg: Any, dim: int | None) -> Array:
+        if dim is None and name in op.broadcasts:
+            return arg[None]
+        return batching.bdim_at_front(arg, dim, axis.size, mesh_axis=axis.explicit_mesh_axis)
+
+    batched = starmap(to_front, zip_longest(names, args, dims))
+    results = primitive.bind(*batched, op=op.replace(batch_rank=op.batch_rank + 1))
+    return results, [0] * len(results)
+
+
+def _pushforward(op: Operation, residuals: Sequence[Array], tangents: Sequence[Any]) -> Array:
+    primitive = pullback_p if op.is_symmetric else pushforward_p
+    return primitive.bind(*residuals, *map(ad.instantiate_zeros, tangents), op=op)[0]
+
+
+def _forward_jvp(
+    primals: Sequence[Array], tangents: Sequence[Any], op: Operation
+) -> tuple[Sequence[Array], list[Any]]:
+    # Only higher derivatives get here. With a saved output they pass through y's tangent and divide
+    # by the slope again in _linear_jvp, so both must use the very same slope.
+    outputs = forward_p.bind(*primals, op=op)
+    moving = list(map(ad.instantiate_zeros, tangents[: len(op.variables)]))
+    dy = _pushforward(op.replace(higher_order=True), select_residuals(op, primals, outputs), moving)
+    known = {"y": dy, **op.extra_tangents(_named(op.inputs, primals), _named(op.variables, moving))}
+    zeros = (ad.Zero(jax.typeof(output).to_tangent_aval()) for output in outputs)
+    return outputs, list(map(known.get, op.outputs, zeros))
+
+
+def _linear_jvp(
+    primitive: Primitive, primals: Sequence[Array], tangents: Sequence[Any], op: Operation
+) -> tuple[Sequence[Array], Sequence[Array]]:
+    residuals, linear = _split(op, primals)
+    residual_tangents, linear_tangents = _split(op, tangents)
+    terms = []
+    if any(type(tangent) is not ad.Zero for tangent in linear_tangents):
+        terms.append(primitive.bind(*residuals, *map(ad.instantiate_zeros, linear_tangents), op=op))
+    moving = {
+        index: tangent
+        for index, tangent in enumerate(residual_tangents)
+        if type(tangent) is not ad.Zero and tangent.dtype != jax.dtypes.float0
+    }
+    if moving:
+
+        def along(moved: dict[int, Array]) -> list[Array]:
+            args = (moved.get(index, residual) for index, residual in enumerate(residuals))
+            return _reference(primitive, op.replace(higher_order=True), *args, *linear)
+
+        terms.append(jax.jvp(along, ({index: residuals[index] for index in moving},), (moving,))[1])
+    results = primitive.bind(*primals, op=op)
+    if not terms:
+        return results, list(map(jnp.zeros_like, results))
+    return results, terms[0] if len(terms) == 1 else list(map(jnp.add, *terms))
+
+
+def _transpose(
+    primitive: Primitive, cotangents: Sequence[Any], *args: Any, op: Operation
+) -> list[Any]:
+    residuals, linear = _split(op, args)
+    if primitive is pullback_p:
+        results = [_pushforward(op, residuals, cotangents)]
+    else:
+        results = pullback_p.bind(*residuals, ad.instantiate_zeros(cotangents[0]), op=op)
+    wanted = (
+        r if ad.is_undefined_primal(arg) else None for r, arg in zip(results, linear, strict=True)
+    )
+    return [None] * len(residuals) + list(wanted)
+
+
+ad.primitive_jvps[forward_p] = _forward_jvp
+for _primitive in (pullback_p, pushforward_p):
+    ad.primitive_jvps[_primitive] = partial(_linear_jvp, _primitive)
+    ad.primitive_transposes[_primitive] = partial(_transpose, _primitive)
+for _primitive in _DIRECTIONS:
+    _primitive.multiple_results = True
+    _primitive.def_abstract_eval(partial(_result_types, _primitive))
+    _primitive.def_impl(partial(xla.apply_primitive, _primitive))  # For jax.disable_jit().
+    batching.fancy_primitive_batchers[_primitive] = partial(_batch, _primitive)
+    mlir.register_lowering(_primitive, partial(_lower, _primitive, "other than cpu and cuda"))
+    for _platform in ("cpu", "cuda"):
+        mlir.register_lowering(_primitive, partial(_lower, _primitive, _platform), _platform)

@@ -1,0 +1,82 @@
+"""`save` and `implementation`: arguments are demands, contexts and variables are preferences."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from typing import Literal, NamedTuple, get_args
+
+import jax
+
+from jaxacts._src.core.arguments import one_of
+
+Save = Literal["input", "output"]
+Implementation = Literal["cuda", "cpu", "reference", "emulator"]
+
+
+class Choice(NamedTuple):
+    value: str | None = None
+    demanded: bool = False
+
+
+class _Setting:
+    def __init__(self, name: str, values: tuple[str, ...]) -> None:
+        self.name, self.values = name, values
+        self.variable = f"JAXACTS_{name.upper()}"
+        # Holds a Choice. It is thread-local, and part of jit's cache key.
+        self.context = jax.make_user_context()
+
+    def parse(self, value: str | None) -> str | None:
+        return None if value is None else one_of(self.name, value, self.values)
+
+    def choose(self, argument: str | None) -> Choice:
+        if argument is not None:
+            return Choice(self.parse(argument), demanded=True)
+        if self.context.value is not None:
+            return self.context.value
+        text = os.environ.get(self.variable, "")
+        return Choice(one_of(self.variable, text, self.values) if text.strip() else None)
+
+
+SAVE = _Setting("save", get_args(Save))
+IMPLEMENTATION = _Setting("implementation", get_args(Implementation))
+
+
+@contextlib.contextmanager
+def _applied(values: dict[_Setting, str | None]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        for setting, value in values.items():
+            if value is not None:
+                stack.enter_context(setting.context(Choice(value)))
+        yield
+
+
+def options(
+    *, save: Save | None = None, implementation: Implementation | None = None
+) -> contextlib.AbstractContextManager[None]:
+    """Sets preferences for every jaxacts function that this thread calls or traces inside.
+
+    A function that cannot follow a preference uses its default. A function's own argument beats
+    the context, and the context beats `JAXACTS_SAVE` and `JAXACTS_IMPLEMENTATION`. Jitted functions
+    are traced again for each new combination.
+
+    Args:
+        save: What backward passes keep: "input" or "output". None leaves the setting as it is.
+        implementation: What computes: "cuda", "cpu", "reference" or "emulator". None leaves the
+            setting as it is.
+
+    Returns:
+        A context manager.
+
+    Examples:
+        >>> with jaxacts.options(save="output"):
+        ...     jax.grad(jaxacts.relu6)(2.0).item()
+        1.0
+    """
+    return _applied({SAVE: SAVE.parse(save), IMPLEMENTATION: IMPLEMENTATION.parse(implementation)})
+
+
+def saves_output(choice: Choice, *, by_default: bool, obstacle: str | None) -> bool:
+    """Resolves `save`. `obstacle` says why the output cannot be saved, if it cannot."""
+    if obstacle and choice == Choice("output", demanded=True):
+        raise ValueError(f"save='output' is not possible: {obstacle}. Use save='input' or None.")
+    return not obstacle and (by_default if choice.value is None else choice.value == "output")

@@ -1,0 +1,1 @@
+"""activation(gate) · up."""

@@ -1,0 +1,1 @@
+"""The cross-entropy of logits and integer labels."""

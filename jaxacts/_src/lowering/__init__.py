@@ -1,0 +1,1 @@
+"""Turns an operation into a custom call that XLA can shard."""

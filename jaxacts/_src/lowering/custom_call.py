@@ -1,0 +1,130 @@
+"""Emits a custom call that XLA runs once per shard."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.core import ShapedArray
+from jax.extend.mlir import ir
+from jax.extend.mlir.dialects import sdy
+from jax.interpreters import mlir
+from jax.typing import DTypeLike
+
+from jaxacts._src.lowering.hlo import inverse, shape_of, transpose
+from jaxacts._src.lowering.sharding import explicit_shards
+from jaxacts._src.runtime.backends import Backend
+
+Types = Mapping[str, ShapedArray]
+Values = Mapping[str, ir.Value]
+
+
+class Operand(NamedTuple):
+    value: ir.Value
+    dtype: DTypeLike
+
+
+@dataclass(frozen=True)
+class Emitter:
+    """A primitive that is being lowered, with its operands and results by name."""
+
+    ctx: mlir.LoweringRuleContext
+    backend: Backend
+    operands: Values
+    operand_types: Types
+    result_types: Types
+    backward: bool
+
+    @property
+    def leading(self) -> ShapedArray:
+        """The first operand's type: x, or whatever the backward pass has kept in its place."""
+        return next(iter(self.operand_types.values()))
+
+    @property
+    def devices(self) -> int:
+        context: Any = self.ctx.module_context.axis_context
+        if not hasattr(context, "manual_axes"):
+            return context.num_devices
+        sizes = context.mesh.shape  # Inside shard_map, shapes are already per device.
+        return math.prod(sizes[name] for name in sizes if name not in context.manual_axes)
+
+    def possible_shards(self, aval: ShapedArray, axis: int) -> int:
+        """A multiple of the number of parts into which any even sharding may split an axis."""
+        mesh = aval.sharding.mesh
+        automatic = self.devices // math.prod(mesh.shape[name] for name in mesh.explicit_axes)
+        explicit = explicit_shards(aval, axis)
+        return explicit * math.gcd(aval.shape[axis] // explicit, automatic)
+
+    def call(
+        self,
+        family: str,
+        operands: Mapping[str, Operand],
+        results: Types,
+        independent: Sequence[int],
+        aliases: Mapping[str, str] | None = None,
+        **attributes: Any,
+    ) -> dict[str, ir.Value]:
+        """Calls a handler on row-major arrays of one rank, in the order given.
+
+        `aliases` maps a result to the operand that it may overwrite.
+
+        Along the `independent` axes all have the same size, and XLA may split them there. It wants
+        those axes first, so they are transposed, and a layout makes that a mere relabelling. At
+        least one axis must remain: before JAX 0.12, XLA gathers the arrays otherwise.
+        """
+        rank = next(iter(results.values())).ndim
+        shared = list(independent) if self.devices > 1 else []
+        axes = shared + [axis for axis in range(rank) if axis not in shared]
+        order = inverse(axes)
+        if axes != sorted(axes):
+            attributes["order"] = np.array(order, np.int64)
+        values = [transpose(operand.value, axes) for operand in operands.values()]
+        avals_in = list(
+            map(ShapedArray, map(shape_of, values), (o.dtype for o in operands.values()))
+        )
+        avals_out = [
+            ShapedArray(tuple(r.shape[a] for a in axes), r.dtype) for r in results.values()
+        ]
+        lowering = jax.ffi.ffi_lowering(
+            self.backend.target(f"{family}_{'backward' if self.backward else 'forward'}"),
+            operand_output_aliases={
+                list(operands).index(operand): list(results).index(result)
+                for result, operand in (aliases or {}).items()
+            },
+            operand_layouts=[order[::-1]] * len(operands),
+            result_layouts=[order[::-1]] * len(results),
+            extra_attributes=_sharding_attributes(avals_in, avals_out, len(shared))
+            if shared
+            else {},
+        )
+        outputs: Any = lowering(
+            self.ctx.replace(avals_in=avals_in, avals_out=avals_out), *values, **attributes
+        )
+        return {name: transpose(value, order) for name, value in zip(results, outputs, strict=True)}
+
+
+def _sharding_attributes(
+    operands: Sequence[ShapedArray], results: Sequence[ShapedArray], shared: int
+) -> dict[str, ir.Attribute]:
+    """Unlike custom_partitioning, these keep the compilation cache and jax.export working."""
+    sizes = list(operands[0].shape[:shared])
+
+    def mapping(aval: ShapedArray) -> ir.Attribute:
+        own = range(len(sizes), len(sizes) + aval.ndim - shared)
+        sizes.extend(aval.shape[shared:])
+        return sdy.TensorMappingAttr.get(
+            [sdy.DimMappingAttr.get([f]) for f in (*range(shared), *own)]
+        )
+
+    mappings = list(map(mapping, operands)), list(map(mapping, results))
+    whole = list(range(shared, len(sizes)))
+    return {
+        # Lets Shardy propagate shardings through the call.
+        "sdy.sharding_rule": sdy.OpShardingRuleAttr.get(
+            sizes, *mappings, need_replication_factors=whole, is_custom=True
+        ),
+        # Lets the partitioner run the call once per shard.
+        "mhlo.frontend_attributes": mlir.ir_attribute({"num_batch_dims": str(shared)}),
+    }

@@ -1,0 +1,1 @@
+"""leaky_relu with a learned slope."""

@@ -1,0 +1,1 @@
+"""The compiled modules, and whether this machine can run them."""

@@ -1,0 +1,92 @@
+"""softmax and log_softmax as an operation."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from jax import Array
+
+from jaxacts._src.core.differentiation import run_operation
+from jaxacts._src.core.dispatch import choose_implementation
+from jaxacts._src.core.operation import Arrays, Operation
+from jaxacts._src.core.settings import SAVE, saves_output
+from jaxacts._src.lowering.custom_call import Emitter, Types, Values
+from jaxacts._src.lowering.row_call import emit_rows, split_row_obstacle
+from jaxacts._src.lowering.sharding import shard_like
+from jaxacts._src.runtime.dtypes import widen
+from jaxacts._src.softmax.reference import (
+    Axes,
+    SoftmaxCall,
+    evaluate_softmax,
+    keep,
+    log_probabilities,
+    probabilities,
+    row_sum,
+    times_softmax_jacobian,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Softmax(Operation):
+    """The inputs are x and perhaps `where`. The residuals are x or y, and `where`."""
+
+    axes: Axes
+    is_log: bool
+    broadcasts = ("where",)
+
+    @property
+    def name(self) -> str:
+        return "log_softmax" if self.is_log else "softmax"
+
+    @property
+    def is_symmetric(self) -> bool:
+        return not self.is_log
+
+    def obstacle(self, types: Types) -> str | None:
+        return split_row_obstacle(types["y" if "y" in types else "x"], self.axes)
+
+    def forward(self, inputs: Arrays) -> Arrays:
+        x, where = inputs["x"], inputs.get("where")
+        formula = log_probabilities if self.is_log else probabilities
+        return {"y": formula(widen(x), where, self.axes).astype(x.dtype)}
+
+    def _probabilities(self, residuals: Arrays) -> tuple[Array, Array | None]:
+        saved, where = widen(residuals["y" if self.saves_output else "x"]), residuals.get("where")
+        if self.saves_output and not self.is_log:
+            return saved, where
+        # Log-probabilities are x shifted, and have the same softmax.
+        return probabilities(saved, where, self.axes), where
+
+    def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
+        p, where = self._probabilities(residuals)
+        if not self.is_log:
+            return {"x": times_softmax_jacobian(p, widen(dy), where, self.axes).astype(dy.dtype)}
+        kept = keep(where, widen(dy))
+        return {"x": keep(where, kept - p * row_sum(kept, self.axes)).astype(dy.dtype)}
+
+    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Array:
+        p, where = self._probabilities(residuals)
+        kept = keep(where, widen(tangents["x"]))
+        return keep(where, kept - row_sum(p * kept, self.axes)).astype(tangents["x"].dtype)
+
+    def kernel(self, *, backward: bool) -> dict[str, Any]:
+        return {"function": self.name} | (
+            {"save": "output"} if backward and self.saves_output else {}
+        )
+
+    def emit(self, emitter: Emitter) -> Values:
+        return emit_rows(emitter, self.axes, **self.kernel(backward=emitter.backward))
+
+
+def apply(
+    call: SoftmaxCall, save: str | None, implementation: str | None, *, is_log: bool
+) -> Array:
+    x, where, axes = call
+    output = saves_output(SAVE.choose(save), by_default=not is_log, obstacle=None)
+    chosen = choose_implementation(implementation, x)
+    if chosen is None:
+        return evaluate_softmax(call, is_log=is_log)
+    masks = {} if where is None else {"where": shard_like(where, x, range(x.ndim))}
+    op = Softmax(
+        implementation=chosen, constants=tuple(masks), saves_output=output, axes=axes, is_log=is_log
+    )
+    return run_operation(op, x=x, **masks)

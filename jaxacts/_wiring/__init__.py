@@ -1,1 +1,0 @@
-"""From a public function down to XLA: differentiation rules, primitives and custom calls."""

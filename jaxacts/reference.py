@@ -1,0 +1,319 @@
+"""Every jaxacts function in pure jax.numpy, with the same accuracy.
+
+JAX chooses what these keep for the backward pass. To choose that yourself and still run jax.numpy,
+call the jaxacts function with `implementation="reference"`.
+"""
+
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxacts._src.activations import (
+    elementary,
+    piecewise_linear,
+    rectifiers,
+    saturating,
+    self_gated,
+)
+from jaxacts._src.activations.lookup import ActivationLike, find_activation
+from jaxacts._src.activations.reference import evaluate
+from jaxacts._src.core.arguments import Axis
+from jaxacts._src.gated.reference import evaluate_gated, gated_call, glu_call
+from jaxacts._src.loss.reference import loss_call, loss_peak_and_total
+from jaxacts._src.prelu.reference import evaluate_prelu, prelu_arrays
+from jaxacts._src.softmax.reference import evaluate_softmax, softmax_call
+
+# fmt: off
+__all__ = [
+    "abs", "brelu", "ceil", "celu", "cos", "elu", "exp", "floor", "gated", "geglu", "gelu", "glu",
+    "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh", "identity", "leaky_relu",
+    "log", "log1mexp", "log_sigmoid", "log_softmax", "mish", "pow", "prelu", "reciprocal", "reglu",
+    "relu", "relu6", "round", "selu", "sigmoid", "silu", "sin", "soft_relu", "soft_sign", "softmax",
+    "softmax_cross_entropy_with_integer_labels", "softplus", "softshrink", "sparse_plus",
+    "sparse_sigmoid", "sqrt", "square", "squared_relu", "squareplus", "stanh", "swiglu", "swish",
+    "tanh", "tanh_shrink", "thresholded_relu",
+]
+# fmt: on
+
+
+def abs(x: ArrayLike) -> Array:
+    """`jaxacts.abs` in jax.numpy."""
+    return evaluate(piecewise_linear.Abs(), x)
+
+
+def brelu(x: ArrayLike, t_min: ArrayLike = 0.0, t_max: ArrayLike = 24.0) -> Array:
+    """`jaxacts.brelu` in jax.numpy."""
+    return evaluate(piecewise_linear.Brelu(t_min, t_max), x)
+
+
+def ceil(x: ArrayLike) -> Array:
+    """`jaxacts.ceil` in jax.numpy."""
+    return evaluate(piecewise_linear.Ceil(), x)
+
+
+def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
+    """`jaxacts.celu` in jax.numpy."""
+    return evaluate(rectifiers.Celu(alpha), x)
+
+
+def cos(x: ArrayLike) -> Array:
+    """`jaxacts.cos` in jax.numpy."""
+    return evaluate(elementary.Cos(), x)
+
+
+def elu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
+    """`jaxacts.elu` in jax.numpy."""
+    return evaluate(rectifiers.Elu(alpha), x)
+
+
+def exp(x: ArrayLike) -> Array:
+    """`jaxacts.exp` in jax.numpy."""
+    return evaluate(elementary.Exp(), x)
+
+
+def floor(x: ArrayLike) -> Array:
+    """`jaxacts.floor` in jax.numpy."""
+    return evaluate(piecewise_linear.Floor(), x)
+
+
+def gated(
+    gate: ArrayLike,
+    up: ArrayLike | None = None,
+    activation: ActivationLike = "silu",
+    *,
+    bias: ArrayLike | None = None,
+) -> Array:
+    """`jaxacts.gated` in jax.numpy."""
+    return evaluate_gated(gated_call(find_activation(activation)[0], gate, up, bias))
+
+
+def geglu(
+    gate: ArrayLike,
+    up: ArrayLike | None = None,
+    approximate: bool = True,
+    *,
+    bias: ArrayLike | None = None,
+) -> Array:
+    """`jaxacts.geglu` in jax.numpy."""
+    return evaluate_gated(gated_call(self_gated.gelu_activation(approximate), gate, up, bias))
+
+
+def gelu(x: ArrayLike, approximate: bool = True, *, bias: ArrayLike | None = None) -> Array:
+    """`jaxacts.gelu` in jax.numpy."""
+    return evaluate(self_gated.gelu_activation(approximate), x, bias)
+
+
+def glu(x: ArrayLike, axis: int = -1) -> Array:
+    """`jaxacts.glu` in jax.numpy."""
+    return evaluate_gated(glu_call(x, axis))
+
+
+def hard_shrink(x: ArrayLike, threshold: ArrayLike = 0.5) -> Array:
+    """`jaxacts.hard_shrink` in jax.numpy."""
+    return evaluate(piecewise_linear.HardShrink(threshold), x)
+
+
+def hard_sigmoid(x: ArrayLike, slope: ArrayLike = 1 / 6, offset: ArrayLike = 0.5) -> Array:
+    """`jaxacts.hard_sigmoid` in jax.numpy."""
+    return evaluate(piecewise_linear.HardSigmoid(slope, offset), x)
+
+
+def hard_silu(x: ArrayLike) -> Array:
+    """`jaxacts.hard_silu` in jax.numpy."""
+    return evaluate(self_gated.HardSilu(), x)
+
+
+def hard_swish(x: ArrayLike) -> Array:
+    """`jaxacts.hard_swish` in jax.numpy."""
+    return evaluate(self_gated.HardSilu(), x)
+
+
+def hard_tanh(x: ArrayLike) -> Array:
+    """`jaxacts.hard_tanh` in jax.numpy."""
+    return evaluate(piecewise_linear.HardTanh(), x)
+
+
+def identity(x: ArrayLike) -> Array:
+    """`jaxacts.identity` in jax.numpy."""
+    return evaluate(piecewise_linear.Identity(), x)
+
+
+def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
+    """`jaxacts.leaky_relu` in jax.numpy."""
+    return evaluate(piecewise_linear.LeakyRelu(negative_slope), x)
+
+
+def log(x: ArrayLike) -> Array:
+    """`jaxacts.log` in jax.numpy."""
+    return evaluate(elementary.Log(), x)
+
+
+def log1mexp(x: ArrayLike) -> Array:
+    """`jaxacts.log1mexp` in jax.numpy."""
+    return evaluate(elementary.Log1mexp(), x)
+
+
+def log_sigmoid(x: ArrayLike) -> Array:
+    """`jaxacts.log_sigmoid` in jax.numpy."""
+    return evaluate(rectifiers.LogSigmoid(), x)
+
+
+def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
+    """`jaxacts.log_softmax` in jax.numpy."""
+    return evaluate_softmax(softmax_call(x, axis, where), is_log=True)
+
+
+def mish(x: ArrayLike, *, bias: ArrayLike | None = None) -> Array:
+    """`jaxacts.mish` in jax.numpy."""
+    return evaluate(self_gated.Mish(), x, bias)
+
+
+def pow(x: ArrayLike, factor: ArrayLike = 1) -> Array:
+    """`jaxacts.pow` in jax.numpy."""
+    return evaluate(elementary.Pow(factor), x)
+
+
+def prelu(x: ArrayLike, slope: ArrayLike) -> Array:
+    """`jaxacts.prelu` in jax.numpy."""
+    return evaluate_prelu(*prelu_arrays(x, slope))
+
+
+def reciprocal(x: ArrayLike) -> Array:
+    """`jaxacts.reciprocal` in jax.numpy."""
+    return evaluate(elementary.Reciprocal(), x)
+
+
+def reglu(gate: ArrayLike, up: ArrayLike | None = None, *, bias: ArrayLike | None = None) -> Array:
+    """`jaxacts.reglu` in jax.numpy."""
+    return evaluate_gated(gated_call(piecewise_linear.Relu(), gate, up, bias))
+
+
+def relu(x: ArrayLike, *, bias: ArrayLike | None = None) -> Array:
+    """`jaxacts.relu` in jax.numpy."""
+    return evaluate(piecewise_linear.Relu(), x, bias)
+
+
+def relu6(x: ArrayLike, threshold: ArrayLike = 6.0) -> Array:
+    """`jaxacts.relu6` in jax.numpy."""
+    return evaluate(piecewise_linear.Relu6(threshold), x)
+
+
+def round(x: ArrayLike) -> Array:
+    """`jaxacts.round` in jax.numpy."""
+    return evaluate(piecewise_linear.Round(), x)
+
+
+def selu(x: ArrayLike) -> Array:
+    """`jaxacts.selu` in jax.numpy."""
+    return evaluate(rectifiers.Selu(), x)
+
+
+def sigmoid(x: ArrayLike) -> Array:
+    """`jaxacts.sigmoid` in jax.numpy."""
+    return evaluate(saturating.Sigmoid(), x)
+
+
+def silu(x: ArrayLike, *, bias: ArrayLike | None = None) -> Array:
+    """`jaxacts.silu` in jax.numpy."""
+    return evaluate(self_gated.Silu(), x, bias)
+
+
+def sin(x: ArrayLike) -> Array:
+    """`jaxacts.sin` in jax.numpy."""
+    return evaluate(elementary.Sin(), x)
+
+
+def soft_relu(x: ArrayLike, threshold: ArrayLike = 40.0) -> Array:
+    """`jaxacts.soft_relu` in jax.numpy."""
+    return evaluate(rectifiers.SoftRelu(threshold), x)
+
+
+def soft_sign(x: ArrayLike) -> Array:
+    """`jaxacts.soft_sign` in jax.numpy."""
+    return evaluate(saturating.SoftSign(), x)
+
+
+def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
+    """`jaxacts.softmax` in jax.numpy."""
+    return evaluate_softmax(softmax_call(x, axis, where), is_log=False)
+
+
+def softmax_cross_entropy_with_integer_labels(
+    logits: ArrayLike,
+    labels: ArrayLike,
+    axis: Axis = -1,
+    where: ArrayLike | None = None,
+    *,
+    ignore_index: int | None = None,
+) -> Array:
+    """`jaxacts.softmax_cross_entropy_with_integer_labels` in jax.numpy."""
+    return loss_peak_and_total(loss_call(logits, labels, axis, where, ignore_index))[0]
+
+
+def softplus(x: ArrayLike) -> Array:
+    """`jaxacts.softplus` in jax.numpy."""
+    return evaluate(rectifiers.Softplus(), x)
+
+
+def softshrink(x: ArrayLike, lambda_: ArrayLike = 0.5) -> Array:
+    """`jaxacts.softshrink` in jax.numpy."""
+    return evaluate(piecewise_linear.Softshrink(lambda_), x)
+
+
+def sparse_plus(x: ArrayLike) -> Array:
+    """`jaxacts.sparse_plus` in jax.numpy."""
+    return evaluate(rectifiers.SparsePlus(), x)
+
+
+def sparse_sigmoid(x: ArrayLike) -> Array:
+    """`jaxacts.sparse_sigmoid` in jax.numpy."""
+    return evaluate(piecewise_linear.SparseSigmoid(), x)
+
+
+def sqrt(x: ArrayLike) -> Array:
+    """`jaxacts.sqrt` in jax.numpy."""
+    return evaluate(elementary.Sqrt(), x)
+
+
+def square(x: ArrayLike) -> Array:
+    """`jaxacts.square` in jax.numpy."""
+    return evaluate(elementary.Square(), x)
+
+
+def squared_relu(x: ArrayLike, *, bias: ArrayLike | None = None) -> Array:
+    """`jaxacts.squared_relu` in jax.numpy."""
+    return evaluate(rectifiers.SquaredRelu(), x, bias)
+
+
+def squareplus(x: ArrayLike, b: ArrayLike = 4.0) -> Array:
+    """`jaxacts.squareplus` in jax.numpy."""
+    return evaluate(rectifiers.Squareplus(b), x)
+
+
+def stanh(x: ArrayLike, scale_a: ArrayLike = 2 / 3, scale_b: ArrayLike = 1.7159) -> Array:
+    """`jaxacts.stanh` in jax.numpy."""
+    return evaluate(saturating.Stanh(scale_a, scale_b), x)
+
+
+def swiglu(gate: ArrayLike, up: ArrayLike | None = None, *, bias: ArrayLike | None = None) -> Array:
+    """`jaxacts.swiglu` in jax.numpy."""
+    return evaluate_gated(gated_call(self_gated.Silu(), gate, up, bias))
+
+
+def swish(x: ArrayLike, beta: ArrayLike = 1.0) -> Array:
+    """`jaxacts.swish` in jax.numpy."""
+    return evaluate(self_gated.swish_activation(beta), x)
+
+
+def tanh(x: ArrayLike) -> Array:
+    """`jaxacts.tanh` in jax.numpy."""
+    return evaluate(saturating.Tanh(), x)
+
+
+def tanh_shrink(x: ArrayLike) -> Array:
+    """`jaxacts.tanh_shrink` in jax.numpy."""
+    return evaluate(saturating.TanhShrink(), x)
+
+
+def thresholded_relu(x: ArrayLike, threshold: ArrayLike = 1.0) -> Array:
+    """`jaxacts.thresholded_relu` in jax.numpy."""
+    return evaluate(piecewise_linear.ThresholdedRelu(threshold), x)

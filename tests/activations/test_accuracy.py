@@ -1,0 +1,128 @@
+"""The accuracy contract of the elementwise functions."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import mpmath
+import numpy as np
+import pytest
+
+import jaxacts
+from devtools import contract, jet
+from devtools.contract import Contract, Truth, widen
+from devtools.exact import ALL_CASES, DEFAULT_CASES, EXACT, INPUT_ONLY, case
+from devtools.running import value_and_slope, variants
+from jaxacts._lookup import functions
+from tests.support.tools import each_dtype, value_and_pullback
+
+pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.optimized]
+with_minimum = pytest.mark.parametrize(
+    "case", [c for c in DEFAULT_CASES if c.name in contract.WITH_MINIMUM - {"swish"}], ids=str
+)
+
+# The only parameters among the cases for which y does not determine the slope.
+NOT_INVERTIBLE = [case("elu", alpha=-1.0), case("celu", alpha=-2.0)]
+
+contract_of = functools.lru_cache(maxsize=4)(Contract)
+
+
+def assert_within(expected, kind, got, variant):
+    errors = expected.errors(kind, got)
+    worst = errors.argmax()
+    exact = (expected.truth.value if kind == "value" else expected.truth.slope)[worst]
+    assert errors[worst] <= 1, (
+        f"{variant}: {(errors > 1).sum()} wrong {kind}s; at x = {float(expected.x[worst])!r} it is "
+        f"{float(np.asarray(got)[worst])!r} for {exact}, {errors[worst]:.3g} times too far"
+    )
+
+
+@each_dtype
+@pytest.mark.parametrize("case", ALL_CASES, ids=str)
+def test_every_input(case, dtype, implementation):
+    expected = contract_of(case, dtype)
+    has_output = case.name not in INPUT_ONLY and case not in NOT_INVERTIBLE
+    saves = ["input", "output"][: 1 + has_output]
+    functions = [case.function(save=save, implementation=implementation) for save in saves]
+    # With the cotangent as an argument, a program of kernels leaves XLA nothing to compile.
+    run = jax.jit(lambda dy, x: [value_and_pullback(f)(dy, x) for f in functions])
+    distinct = {}  # Many variants give the same bits.
+    # A piecewise-linear functor has no approximate instruction for the emulator to vary.
+    is_exact = implementation == "emulator" and case.name in contract.PIECEWISE_LINEAR
+    for variant in [implementation] if is_exact else variants(implementation):
+        results = run(np.ones_like(expected.x), expected.x)
+        for (y, slope), slope_kind in zip(results, ["slope", "output_slope"], strict=False):
+            for kind, got in (("value", np.asarray(y)), (slope_kind, np.asarray(slope))):
+                distinct[kind, got.tobytes()] = got, variant
+    for (kind, _), (got, variant) in distinct.items():
+        assert got.dtype == dtype
+        assert_within(expected, kind, got, variant)
+
+
+@each_dtype
+def test_plain_reference_functions(dtype):
+    """They share their formulas with implementation="reference", but not their derivative rules."""
+    for each in DEFAULT_CASES[:: 1 if dtype == np.float32 else 4]:
+        expected = contract_of(each, dtype)
+        y, slope = jax.jit(value_and_slope(each.function(jaxacts.reference)))(expected.x)
+        assert_within(expected, "value", y, each)
+        assert_within(expected, "slope", slope, each)
+
+
+@each_dtype
+@with_minimum
+def test_typical_error_from_the_output(case, dtype, implementation):
+    x = np.random.default_rng(0).normal(size=20_000).astype(dtype)
+    exact = Truth(case, dtype, x).slope
+    run = jax.jit(value_and_slope(case.function(save="output", implementation=implementation)))
+    for variant in variants(implementation):
+        assert np.sqrt(np.mean((widen(run(x)[1]) - exact) ** 2)) <= contract.MINIMUM_RMS[dtype], (
+            variant
+        )
+
+
+@each_dtype
+@with_minimum
+def test_second_derivative_from_the_output(case, dtype, implementation):
+    expected = contract_of(case, dtype)
+    function = case.function(save="output", implementation=implementation)
+
+    def slope(x):
+        return value_and_slope(function)(x)[1]
+
+    @jax.jit
+    def both_ways(x):
+        return value_and_slope(slope)(x)[1], jax.jvp(slope, (x,), (jnp.ones_like(x),))[1]
+
+    for variant in variants(implementation):
+        for got in both_ways(expected.x):
+            errors = np.abs(widen(got) - expected.truth.curvature)[~np.isnan(widen(expected.x))]
+            assert errors.max() <= contract.MINIMUM_CURVATURE[dtype], variant
+
+
+def test_every_elementwise_function_has_its_mathematics():
+    families = "jaxacts/_src/activations/"
+    assert {n for n, f in functions().items() if families in f.__code__.co_filename} == set(EXACT)
+
+
+TEXTBOOK = {
+    "gelu": lambda x: (
+        x / 2 * (1 + mpmath.tanh(mpmath.sqrt(2 / mpmath.pi) * (x + mpmath.mpf("0.044715") * x**3)))
+    ),
+    "gelu(approximate=False)": lambda x: x / 2 * (1 + mpmath.erf(x / mpmath.sqrt(2))),
+    "mish": lambda x: x * mpmath.tanh(mpmath.log(1 + mpmath.exp(x))),
+    "silu": lambda x: x / (1 + mpmath.exp(-x)),
+    "soft_sign": lambda x: x / (1 + abs(x)),
+    "squareplus": lambda x: (x + mpmath.sqrt(x * x + 4)) / 2,
+    "tanh_shrink": lambda x: x - mpmath.tanh(x),
+}
+
+
+@pytest.mark.parametrize("case", [c for c in DEFAULT_CASES if str(c) in TEXTBOOK], ids=str)
+def test_the_truth_agrees_with_mpmath(case):
+    x = np.array([-7, -2.5, -0.9, -1e-5, 1e-9, 0.3, 1.1, 4, 9], jet.Wide)
+    exact = case.exact(x, np.dtype(np.float64))
+    with mpmath.workdps(80):
+        for order, got in enumerate([exact.value, exact.slope]):
+            want = [jet.from_mpf(mpmath.diff(TEXTBOOK[str(case)], jet.to_mpf(p), order)) for p in x]
+            np.testing.assert_allclose(got, want, rtol=2e-17)

@@ -1,0 +1,119 @@
+"""Inputs that have broken activation libraries. test_accuracy.py covers their kinds in full."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxacts
+from devtools.contract import Truth
+from devtools.exact import DEFAULT_CASES, INPUT_ONLY
+from devtools.running import value_and_slope
+from tests.support.tools import assert_close, launches, value_and_pullback
+
+
+def test_overflow_in_the_branch_not_taken(on):
+    assert jax.grad(on(jaxacts.elu))(100.0) == 1
+
+
+def test_overflow_in_an_intermediate(on):
+    assert jax.grad(on(jaxacts.gelu))(jnp.float16(256)) == 1
+
+
+def test_cancellation_in_a_tail(on):
+    assert_close(on(jaxacts.gelu)(-6.0), -8.4396467e-11, rtol=1e-5, atol=0)
+
+
+def test_cancellation_in_a_gradient(on):
+    assert jax.grad(on(jaxacts.sigmoid))(jnp.bfloat16(8)) == jnp.bfloat16(3.3523767e-4)
+
+
+@pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, jnp.float32])
+@pytest.mark.parametrize("save", ["input", "output"])
+def test_infinities(on, dtype, save):
+    largest = float(jnp.finfo(dtype).max)
+    for function in (
+        jaxacts.gelu,
+        partial(jaxacts.gelu, approximate=False),
+        jaxacts.silu,
+        jaxacts.mish,
+    ):
+        got = jax.jit(value_and_slope(on(function, save)))(
+            np.array([-np.inf, np.inf, largest], dtype)
+        )
+        assert_close(got, (np.array([0, np.inf, largest]), np.array([0, 1, 1])), rtol=0, atol=0)
+
+
+def test_a_parameter_that_breaks_inversion(on):
+    for save in (None, "output"):
+        assert jax.grad(on(jaxacts.leaky_relu, save, negative_slope=-0.5))(-2.0) == -0.5
+    assert_close(jax.grad(on(jaxacts.elu, None, alpha=-1.0))(-1.0), -0.36787944)
+    with pytest.raises(ValueError, match=r"Elu\(alpha=-1.0\) does not give its gradient"):
+        on(jaxacts.elu, "output", alpha=-1.0)(-1.0)
+    with pytest.raises(ValueError, match="in float16"):
+        on(jaxacts.swish, "output", beta=1e6)(jnp.float16(1))
+
+
+@pytest.mark.parametrize("save", ["input", "output"])
+def test_second_derivatives(on, save):
+    curvature = jax.jit(jax.grad(jax.grad(on(jaxacts.silu, save))))
+    assert_close([curvature(0.0), curvature(-1.2784645)], [0.5, 0.2178], atol=2e-4)
+
+
+def test_infinite_cotangent_on_a_flat_piece(on):
+    assert jax.grad(lambda x: jnp.sqrt(on(jaxacts.relu)(x)))(-1.0) == 0
+    x = np.array([-50, -3.5, -0.25, 0.25, 3.5, 50], np.float32)
+    flat_ones = {c: Truth(c, x.dtype, x).slope == 0 for c in DEFAULT_CASES}
+    flat_ones = {c: flat for c, flat in flat_ones.items() if flat.any() and c.name != "gelu"}
+    assert len(flat_ones) >= 17
+
+    def slopes(x):
+        functions = [(c, on(c.function(), save)) for c in flat_ones for save in ("input", "output")]
+        functions += [(c, c.function(jaxacts.reference)) for c in flat_ones]
+        infinite = jnp.full_like(x, jnp.inf)
+        return [value_and_pullback(f)(infinite, x)[1][flat_ones[c]] for c, f in functions]
+
+    assert not np.concatenate(jax.jit(slopes)(x)).any()
+
+
+@pytest.mark.parametrize("save", [None, "input", "output"])
+def test_one_output_two_slopes(on, save):
+    x = np.array([4.1875, 4.21875], jnp.bfloat16)
+    np.testing.assert_array_equal(value_and_slope(on(jaxacts.brelu, save, t_max=4.2))(x)[1], [1, 0])
+
+
+@pytest.mark.parametrize("shape", [(0, 128), (4, 0)], ids=str)
+def test_empty_arrays(on, implementation, shape):
+    x, bias = jnp.zeros(shape), jnp.zeros(shape[-1])
+    unary = [c.function() for c in DEFAULT_CASES] + [
+        jaxacts.softmax,
+        jaxacts.log_softmax,
+        jaxacts.glu,
+    ]
+    functions = [on(f) for f in [*unary, jaxacts.swiglu, partial(jaxacts.prelu, slope=0.1)]]
+    functions += [on(c.function(), "output") for c in DEFAULT_CASES if c.name not in INPUT_ONLY]
+    before = launches() if implementation == "emulator" else None
+    results = jax.jit(lambda x: [value_and_slope(f)(x) for f in functions])(x)
+    assert all(y.size == 0 and slope.shape == shape for y, slope in results)
+    gradient = jax.grad(lambda b: on(jaxacts.gelu)(x, bias=b).sum())(bias)
+    np.testing.assert_array_equal(gradient, bias)
+    assert implementation != "emulator" or launches() == before
+
+
+def test_index_overflow(on, implementation):
+    if implementation != "cuda":
+        pytest.skip(
+            "needs 13 GB and a GPU's speed; test_sanitizer.py checks the launchers' offsets"
+        )
+    if jax.devices()[0].memory_stats()["bytes_limit"] < 24 << 30:
+        pytest.skip("needs a GPU with 24 GB")
+
+    @jax.jit
+    def corners():
+        x = jnp.ones((74907, 28672), jnp.bfloat16).at[-1, -1].set(-2)
+        return [array[[0, -1], [0, -1]] for array in value_and_slope(on(jaxacts.silu, "output"))(x)]
+
+    want = value_and_slope(jax.nn.silu)(jnp.array([1.0, -2.0]))
+    assert_close(tuple(corners()), want, rtol=2**-7, atol=2e-2)

@@ -1,0 +1,60 @@
+"""The models in examples/."""
+
+from functools import partial
+
+import jax
+import numpy as np
+import optax
+import pytest
+
+import jaxacts
+from examples import digits, gpt2
+from tests.support.tools import normal
+
+
+def test_the_demo_trains_as_well_from_the_output():
+    runs = {
+        save: [digits.train(partial(jaxacts.mish, save=save), seed, 4, print) for seed in range(2)]
+        for save in ("input", "output")
+    }
+    accuracies = {
+        save: np.mean([run.accuracy for run in outcomes]) for save, outcomes in runs.items()
+    }
+    assert accuracies["output"] >= accuracies["input"] - 0.005 > 0.9
+    assert runs["output"][0].saved_bytes < 0.6 * runs["input"][0].saved_bytes
+
+
+@pytest.mark.kernels
+def test_a_tiny_gpt2_agrees_with_jax_nn_and_optax(implementation):
+    tiny = {"vocabulary": 101, "positions": 16, "width": 16, "heads": 2, "layers": 2}
+    shapes = {
+        "ln_1": 16,
+        "ln_2": 16,
+        "attn.c_attn": (16, 48),
+        "attn.c_proj": (16, 16),
+        "mlp.c_fc": (16, 64),
+        "mlp.c_proj": (64, 16),
+    }
+    shapes = {f"h.{layer}.{name}": shape for layer in range(2) for name, shape in shapes.items()}
+    shapes |= {"ln_f": 16, "wte": (101, 16), "wpe": (16, 16)}
+    tensors = {
+        f"{name}.weight": normal(shape, seed=seed, scale=0.4)
+        for seed, (name, shape) in enumerate(shapes.items())
+    }
+    tensors |= {
+        name.replace("weight", "bias"): normal(w.shape[-1], scale=0.1)
+        for name, w in tensors.items()
+    }
+    variables, tokens = (
+        gpt2.from_hugging_face(tensors, 2),
+        np.random.default_rng(0).integers(101, size=(2, 13)),
+    )
+    with jaxacts.options(implementation=implementation):
+        ours, theirs = (
+            jax.jit(jax.value_and_grad(gpt2.GPT2(gpt2.Config(functions, **tiny)).apply))(
+                variables, tokens
+            )
+            for functions in (gpt2.JAXACTS, gpt2.JAX_NN)
+        )
+    assert optax.tree.norm(theirs[1]) > 0.1
+    assert max(map(gpt2.relative_distance, ours, theirs)) < 1e-4

@@ -1,0 +1,88 @@
+"""The dense layers that fuse their bias into the activation."""
+
+import flax.linen as nn
+import flax.serialization
+import jax
+import jax.numpy as jnp
+import pytest
+from flax import nnx
+
+import jaxacts
+from jaxacts.layers.linen import Dense
+from jaxacts.layers.nnx import Linear
+from tests.support.tools import assert_close, normal
+from tests.support.twins import swiglu
+
+X = normal((16, 6), scale=1)
+
+
+each_layer = pytest.mark.parametrize(
+    "activation, save, plain",
+    [
+        (jaxacts.gelu, "output", jax.nn.gelu),
+        ("swiglu", None, swiglu),
+        (jaxacts.elu, None, jax.nn.elu),
+    ],
+    ids=["gelu", "swiglu", "unfused"],
+)
+
+
+def outputs_and_gradients(apply, weights):
+    return jax.jit(
+        lambda w: (apply(w, X), jax.tree.leaves(jax.grad(lambda w: jnp.sin(apply(w, X)).sum())(w)))
+    )(weights)
+
+
+def shifted(weights):
+    """Initial biases are zero, which would hide one that is dropped."""
+    return jax.tree.map(lambda w: w + normal(w.shape, scale=0.2), weights)
+
+
+@each_layer
+def test_a_linen_checkpoint_loads_into_the_fused_model(activation, save, plain, implementation):
+    class Plain(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            x = plain(nn.Dense(16)(x))
+            return nn.Dense(3)(x)
+
+    class Fused(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            x = Dense(16, activation=activation, save=save, implementation=implementation)(x)
+            return nn.Dense(3)(x)
+
+    weights = shifted(Plain().init(jax.random.key(0), X))
+    loaded = flax.serialization.from_bytes(
+        Fused().init(jax.random.key(1), X), flax.serialization.to_bytes(weights)
+    )
+    assert_close(
+        outputs_and_gradients(Fused().apply, loaded),
+        outputs_and_gradients(Plain().apply, weights),
+        atol=1e-3,
+    )
+
+
+@each_layer
+def test_an_nnx_checkpoint_loads_into_the_fused_layer(activation, save, plain, implementation):
+    graph, state = nnx.split(nnx.Linear(6, 16, rngs=nnx.Rngs(0)))
+    state = shifted(state)
+    fused = Linear(
+        6, 16, activation=activation, save=save, implementation=implementation, rngs=nnx.Rngs(1)
+    )
+    nnx.update(fused, nnx.to_pure_dict(state))
+    fused_graph, loaded = nnx.split(fused)
+    assert_close(
+        outputs_and_gradients(lambda s, x: nnx.merge(fused_graph, s)(x), loaded),
+        outputs_and_gradients(lambda s, x: plain(nnx.merge(graph, s)(x)), state),
+        atol=1e-3,
+    )
+
+
+@pytest.mark.parametrize("use_bias", [True, False])
+def test_mixed_precision(use_bias):
+    layer = Dense(16, dtype=jnp.bfloat16, use_bias=use_bias)
+    weights = layer.init(jax.random.key(0), X)
+    y, gradients = outputs_and_gradients(layer.apply, weights)
+    assert y.dtype == jnp.bfloat16
+    assert [g.dtype for g in gradients] == [jnp.float32] * (1 + use_bias)

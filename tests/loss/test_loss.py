@@ -1,0 +1,62 @@
+"""The cross-entropy's labels and axes. tests/softmax/ checks its accuracy on every kind of row."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxacts
+from tests.support.tools import assert_close, normal, value_and_pullback
+
+pytestmark = pytest.mark.usefixtures("x64")
+loss = jaxacts.softmax_cross_entropy_with_integer_labels
+
+
+@pytest.mark.parametrize(
+    "axis, where_shape", [(-1, None), (1, (3, 5)), (0, (3, 4, 5)), ((2, 1), (3, 4, 5))], ids=str
+)
+def test_the_loss_agrees_with_optax(axis, where_shape, implementation):
+    x = normal((3, 4, 5))
+    labels = np.random.default_rng(0).integers(
+        np.prod(np.take(x.shape, axis)), size=np.delete(x.shape, axis)
+    )
+    where = None if where_shape is None else normal(where_shape, seed=1) > -1.5
+    dloss = normal(labels.shape, seed=2)
+    ours, theirs = (
+        jax.jit(value_and_pullback(partial(f, labels=labels, axis=axis, where=where)))(dloss, x)
+        for f in (
+            partial(loss, implementation=implementation),
+            optax.softmax_cross_entropy_with_integer_labels,
+        )
+    )
+    assert_close(ours, jax.tree.map(jnp.nan_to_num, theirs))
+
+
+@pytest.mark.parametrize("classes", [7, 20_000])
+def test_ignored_and_invalid_labels(classes, implementation):
+    x = normal((6, classes))
+    x[1] = np.nan
+    labels = np.array([3, -100, classes, -1, 2**32 + 1, 2**31 - 1])
+    f = partial(loss, labels=labels, ignore_index=-100, implementation=implementation)
+    for function in (
+        f,
+        partial(
+            jaxacts.reference.softmax_cross_entropy_with_integer_labels,
+            labels=labels,
+            ignore_index=-100,
+        ),
+    ):
+        losses, dx = jax.device_get(
+            jax.jit(value_and_pullback(function))(np.ones(6, np.float32), x)
+        )
+        assert_close(losses[0], optax.softmax_cross_entropy_with_integer_labels(x[0], labels[0]))
+        assert losses[1] == 0 and not dx[1].any()
+        assert np.isnan(losses[2:]).all() and np.isnan(dx[2:]).all()
+
+
+def test_narrow_labels_do_not_wrap():
+    losses = loss(np.zeros((2, 300), np.float32), np.array([156, 255], np.uint8), ignore_index=-100)
+    assert_close(losses, np.log([300.0, 300.0]))

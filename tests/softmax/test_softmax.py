@@ -1,0 +1,145 @@
+"""The softmax family against long double arithmetic."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jaxacts
+from devtools.contract import DTYPES, widen
+from devtools.running import variants
+from tests.support.rows import Rows
+from tests.support.tools import each_dtype, launches, normal, value_and_pullback
+
+pytestmark = pytest.mark.usefixtures("x64")
+loss = jaxacts.softmax_cross_entropy_with_integer_labels
+
+
+def check_family(x, axis, where, implementation, every_variant=False):
+    dy = normal(x.shape, x.dtype, seed=1, scale=1)
+    has_loss = isinstance(axis, int)
+    rows = np.delete(x.shape, axis)
+    labels = np.random.default_rng(2).integers(x.shape[axis], size=rows) if has_loss else None
+    dloss = normal(rows, np.promote_types(x.dtype, np.float32), seed=3)
+
+    @jax.jit
+    def run(x, dy, where):
+        settings = {"axis": axis, "where": where, "implementation": implementation}
+        results = {
+            (name, save): value_and_pullback(partial(jaxacts.get(name), save=save, **settings))(
+                dy, x
+            )
+            for name in ("softmax", "log_softmax")
+            for save in ("input", "output")
+        }
+        return results, has_loss and value_and_pullback(partial(loss, labels=labels, **settings))(
+            dloss, x
+        )
+
+    exact = Rows(x, dy, axis, where)
+    for _ in variants(implementation) if every_variant or implementation == "cpu" else [None]:
+        results, loss_results = run(x, dy, where)
+        for (name, save), got in results.items():
+            getattr(exact, f"check_{name}")(*got, save)
+        if has_loss:
+            exact.check_loss(*loss_results, labels, dloss)
+
+
+def lengths(dtype):
+    """Both sides of each switch in cuda/row_grid.cc: teams that grow past a warp, and cut rows."""
+    pack = 16 // dtype.itemsize
+    switches = [8 * pack, 32 * 3 * pack, 32 * 7 * pack, 256 * 3 * pack, 256 * 7 * pack]
+    return [n + step for n in switches for step in (0, pack + 1)]
+
+
+@pytest.mark.parametrize(
+    "dtype, length",
+    [(DTYPES[0], n) for n in [1, 2, 7, 8, *lengths(DTYPES[0]), 50_257, 262_144]]
+    + [(DTYPES[1], n) for n in (5, 1001, 70_001)]
+    + [(DTYPES[2], n) for n in [3, *lengths(DTYPES[2])[1::2], 262_144]]
+    + [(DTYPES[3], n) for n in (1, 19, 450, 20_001)],
+    ids=str,
+)
+def test_rows_of_any_length(dtype, length, implementation):
+    rows = 2 if length > 5000 else 11
+    check_family(
+        normal((rows, length), dtype, scale=4),
+        -1,
+        None,
+        implementation,
+        every_variant=length == 1001,
+    )
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("length, kernels", [(7 * 1024 * 2, 1), (7 * 1024 * 2 + 2, 3)])
+def test_many_long_rows_stay_whole_while_they_fit(length, kernels, implementation):
+    x = normal((128, length), np.float64)
+    before = launches() if implementation == "emulator" else None
+    y = jaxacts.softmax(x, implementation=implementation).block_until_ready()
+    assert implementation != "emulator" or launches() - before == kernels
+    exact = Rows(x, x, -1, None)
+    exact.check("softmax", y, exact.p, (1 + np.abs(exact.shifted)) * exact.p)
+
+
+@pytest.mark.parametrize(
+    "shape, axis, dtype",
+    [
+        ((2, 3, 5, 7), 1, DTYPES[0]),
+        ((2, 17, 40), 1, DTYPES[1]),
+        ((3, 300, 3), 1, DTYPES[2]),
+        ((1025, 33), 0, DTYPES[0]),
+        ((5000, 2), 0, DTYPES[3]),
+        ((3, 4, 5, 8), (1, 2), DTYPES[2]),
+        ((3, 4, 5, 8), (3, 1), DTYPES[2]),
+        ((3, 4, 5), (0, 1, 2), DTYPES[0]),
+    ],
+    ids=str,
+)
+def test_other_axes(shape, axis, dtype, implementation):
+    where = normal((1, *shape[1:]), seed=4) > -1
+    check_family(normal(shape, dtype, scale=4), axis, None, implementation)
+    check_family(normal(shape, dtype, scale=4), axis, where, implementation)
+
+
+@each_dtype
+@pytest.mark.parametrize("length", [96, 15_003])
+def test_hostile_rows(length, dtype, implementation):
+    x = normal((9, length), dtype)
+    where = np.ones(x.shape, bool)
+    x[0, 1:] = -np.inf
+    x[1, : length * 3 // 4] = -np.inf
+    x[2, 5] = np.nan
+    x[3] = np.linspace(-60, 60, length)  # The peak rises all the way.
+    x[4] += 30_000
+    x[5] = float(jnp.finfo(dtype).min)
+    where[6] = False
+    x[7, ::2], where[7, ::2] = np.nan, False
+    x[8] = -np.inf
+    check_family(x[:8], -1, where[:8], implementation)
+    assert np.isnan(widen(jaxacts.softmax(x[8], implementation=implementation))).all()
+
+
+@given(st.data())
+@pytest.mark.kernels
+def test_any_broadcast_of_where(implementation, data):
+    shape = data.draw(
+        st.lists(st.sampled_from([1, 2, 3, 8, 72]), min_size=1, max_size=4).filter(
+            lambda s: np.prod(s) < 4000
+        )
+    )
+    axis = data.draw(st.integers(-len(shape), len(shape) - 1))
+    where = normal([data.draw(st.sampled_from([1, n])) for n in shape], seed=5) > -1
+    x, dy = normal(shape), normal(shape, seed=1)
+    softmax = partial(jaxacts.softmax, axis=axis, where=where, implementation=implementation)
+    Rows(x, dy, axis, where).check_softmax(*jax.jit(value_and_pullback(softmax))(dy, x), "output")
+
+
+def test_the_same_bits_on_every_run(implementation):
+    x = normal((3, 30_001), jnp.bfloat16)
+    run = jax.jit(value_and_pullback(partial(jaxacts.log_softmax, implementation=implementation)))
+    jax.tree.map(np.testing.assert_array_equal, run(x, x), run(x, x))

@@ -15,7 +15,7 @@ from jaxacts._src.core.settings import IMPLEMENTATION, SAVE, Implementation, Sav
 
 def _as_function(activation: ActivationLike) -> Function:
     """Looks up a name, and puts the jaxacts function in place of one from jax.nn."""
-    if not callable(activation):
+    if isinstance(activation, str):
         return get(activation)
     name, keywords = identify(activation, "jax.nn")
     return partial(functions()[name], **keywords) if name in functions() else activation
@@ -30,7 +30,9 @@ def activate(
 ) -> Array:
     """activation(x + bias), in one kernel if the activation takes a bias."""
     function = _as_function(activation)
-    parameters = inspect.signature(function).parameters
+    parameters = inspect.signature(
+        function.func if isinstance(function, partial) else function
+    ).parameters
     if bias is not None and "bias" in parameters:
         function = partial(function, bias=bias)
     elif bias is not None:

@@ -1,5 +1,7 @@
 """The dense layers that fuse their bias into the activation."""
 
+from functools import partial
+
 import flax.linen as nn
 import flax.serialization
 import jax
@@ -86,3 +88,76 @@ def test_mixed_precision(use_bias):
     y, gradients = outputs_and_gradients(layer.apply, weights)
     assert y.dtype == jnp.bfloat16
     assert [g.dtype for g in gradients] == [jnp.float32] * (1 + use_bias)
+
+
+def dense_program(layer, weights):
+    def loss(weights):
+        return jnp.sin(layer(weights)).sum()
+
+    return str(jax.make_jaxpr(jax.grad(loss))(weights))
+
+
+def linen_layer(**arguments):
+    weights = shifted(nn.Dense(16).init(jax.random.key(0), X))
+    return lambda weights: Dense(16, **arguments).apply(weights, X), weights
+
+
+def nnx_layer(**arguments):
+    graph, state = nnx.split(Linear(6, 16, rngs=nnx.Rngs(0), **arguments))
+    return lambda state: nnx.merge(graph, state)(X), shifted(state)
+
+
+each_library = pytest.mark.parametrize("build", [linen_layer, nnx_layer])
+
+
+@each_library
+@pytest.mark.parametrize(
+    "theirs, ours",
+    [
+        (nn.gelu, jaxacts.gelu),
+        (partial(jax.nn.gelu, approximate=False), partial(jaxacts.gelu, approximate=False)),
+        (nn.softmax, "softmax"),
+    ],
+    ids=["gelu", "partial", "softmax"],
+)
+def test_a_jax_nn_function_stands_for_its_twin(build, theirs, ours):
+    programs = [dense_program(*build(activation=f, save="output")) for f in (theirs, ours)]
+    assert programs[0] == programs[1] and "saves_output=True" in programs[0]
+
+
+@each_library
+def test_any_other_callable_is_composed(build):
+    def wave(x):
+        return x * jnp.cos(x)
+
+    linear, weights = build(activation="identity")
+    for save in (None, "input"):
+        layer, _ = build(activation=wave, save=save)
+        got, want = (
+            jax.grad(lambda w, f=f: f(w).sum())(weights) for f in (layer, lambda w: wave(linear(w)))
+        )
+        assert_close(jax.tree.leaves(got), jax.tree.leaves(want))
+    kept = jax.tree.leaves(jax.vjp(layer, weights)[1])
+    assert [array.shape for array in kept].count((16, 16)) == 1
+
+
+@each_library
+@pytest.mark.parametrize(
+    "arguments, error, message",
+    [
+        (
+            {"activation": jnp.arctan, "save": "output"},
+            ValueError,
+            "'output' is not possible.*arctan",
+        ),
+        ({"activation": jnp.arctan, "implementation": "cpu"}, ValueError, "calls no jaxacts"),
+        ({"activation": jnp.arctan, "save": "both"}, ValueError, "save must be one of"),
+        ({"activation": partial(nn.gelu, beta=2)}, TypeError, "keyword argument 'beta'"),
+        ({"activation": partial(jaxacts.gelu, save="both")}, ValueError, "save must be one of"),
+        ({"activation": None}, TypeError, "activation must be a function or its name, not None"),
+    ],
+)
+def test_a_wrong_activation_is_named(build, arguments, error, message):
+    layer, weights = build(**arguments)
+    with pytest.raises(error, match=message):
+        layer(weights)

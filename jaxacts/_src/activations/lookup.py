@@ -32,6 +32,8 @@ def defined_by(define: Callable[..., Activation]) -> Callable[[_Public], _Public
 
 def identify(function: Function, *modules: str) -> tuple[str | None, dict[str, Any]]:
     """The name under which one of `modules` has this function, and the keywords of a partial."""
+    if not callable(function):
+        raise TypeError(f"activation must be a function or its name, not {function!r}")
     keywords: dict[str, Any] = {}
     while isinstance(function, functools.partial) and not function.args:
         keywords, function = function.keywords | keywords, function.func
@@ -45,8 +47,6 @@ def find_activation(activation: ActivationLike) -> tuple[Activation | Function, 
     """The definition, or the callable itself if it has none, and a partial's settings."""
     if isinstance(activation, str):
         activation = ELEMENTWISE[one_of("activation", activation, sorted(ELEMENTWISE))][0]
-    if not callable(activation):
-        raise TypeError(f"activation must be a function or its name, not {activation!r}")
     name, keywords = identify(activation, "jaxacts", "jaxacts.reference", "jax.nn")
     if name not in ELEMENTWISE or keywords.get("bias") is not None:
         return activation, {}

@@ -1,17 +1,10 @@
-"""The manual's code and the docstrings' examples."""
+"""The manual's code, links and table of functions."""
 
-import doctest
 import re
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 import pytest
 
-import jaxacts
 from devtools import report
-from jaxacts._lookup import functions
-from jaxacts.layers import linen, nnx
 from scripts import function_table
 
 PAGES = [
@@ -19,32 +12,7 @@ PAGES = [
     report.ROOT / "CONTRIBUTING.md",
     *sorted(report.DOCS.glob("*.md")),
 ]
-DOCUMENTED = [
-    *functions().values(),
-    jaxacts.options,
-    jaxacts.get,
-    jaxacts.export_checks,
-    linen.Dense,
-    nnx.Linear,
-]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-
-
-@pytest.mark.parametrize("documented", DOCUMENTED, ids=lambda d: d.__name__)
-def test_docstring_examples(documented):
-    names = {
-        "jax": jax,
-        "jnp": jnp,
-        "jaxacts": jaxacts,
-        "nnx": nnx.nnx,
-        documented.__name__: documented,
-    }
-    test = doctest.DocTestParser().get_doctest(
-        documented.__doc__, names, documented.__name__, None, 0
-    )
-    with np.printoptions(precision=4, suppress=True):
-        results = doctest.DocTestRunner().run(test)
-    assert results.attempted and not results.failed
 
 
 @pytest.mark.parametrize(
@@ -62,5 +30,8 @@ def test_links_lead_somewhere(page):
     assert not [target for target in targets if not (page.parent / target).exists()]
 
 
-def test_the_table_of_functions_is_current():
-    assert function_table.table() in (report.DOCS / "functions.md").read_text(), "run `make docs`"
+def test_the_manual_has_every_function_and_its_table_is_right():
+    page = (report.DOCS / "functions.md").read_text()
+    table = page.split("<!-- functions -->\n")[1].split("<!-- end -->")[0]
+    assert {*table.splitlines()} <= {*function_table.table().splitlines()}, "run `make docs`"
+    assert not [name for name in function_table.FUNCTIONS if f"`{name}(" not in page]

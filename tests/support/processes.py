@@ -30,5 +30,5 @@ def finish(process):
     return output
 
 
-def script(code, *arguments):
-    return start("-c", textwrap.dedent(code), *arguments)
+def script(code, *arguments, **environment):
+    return start("-c", textwrap.dedent(code), *arguments, **environment)

@@ -1,0 +1,94 @@
+"""What a release leaves with its users: pickles, and calls of its public names and commands.
+
+`python -m tests.data.released`, on the oldest supported Python and JAX, records the current
+version. The stored records stand for what users have, and are never rewritten.
+"""
+
+import inspect
+import json
+import pickle
+import re
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+
+import flax.linen as nn
+import numpy as np
+from flax import nnx
+
+import jaxacts
+from jaxacts.compat import huggingface, mxnet, paddle
+from jaxacts.layers.linen import Dense
+from jaxacts.layers.nnx import Linear
+
+FOLDER = Path(__file__).parent
+ROOT = Path(jaxacts.__file__).parent.parent
+X = np.linspace(-3, 3, 8, dtype=np.float32).reshape(2, 4)
+COMMANDS = [
+    *("jaxacts", "examples.digits", "scripts.check_install"),
+    *(f"benchmarks.{name}" for name in ("accuracy", "memory", "machine_code", "xla_output")),
+    *("benchmarks.speed", "benchmarks.gpu_check"),
+]
+
+
+def public_names():
+    """Each public object, by the path at which a user finds it."""
+    modules = jaxacts, jaxacts.reference, jaxacts.compat, huggingface, mxnet, paddle
+    return {
+        f"{module.__name__}.{name}": getattr(module, name)
+        for module in (*modules, jaxacts.layers.linen, jaxacts.layers.nnx)
+        for name in getattr(module, "__all__", [n for n in vars(module) if n[0] != "_"])
+    }
+
+
+def parameters(value):
+    """The name, kind and default of each argument that jaxacts itself defines."""
+    if not callable(value) or value.__module__ == "typing":
+        return []
+    return [
+        [p.name, p.kind.name, "" if p.default is p.empty else repr(p.default)]
+        for p in inspect.signature(value.__init__ if value is Linear else value).parameters.values()
+        if value is not Dense or p.name in ("features", "activation", "save", "implementation")
+    ]
+
+
+def flags(command):
+    done = subprocess.run(
+        [sys.executable, "-m", command, "--help"], cwd=ROOT, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return sorted(set(re.findall(r"^  (--[a-z-]+)", done.stdout, re.MULTILINE)))
+
+
+def make_targets():
+    lines = re.findall(r"^\.PHONY:(.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)
+    return " ".join(lines).split()
+
+
+def objects():
+    """Everything that is pickled. Flax's default initializer is a closure, which cannot be."""
+    ones = nn.initializers.ones
+    return {
+        **{path: value for path, value in public_names().items() if not inspect.ismodule(value)},
+        **{f"ACT2FN[{name}]": function for name, function in huggingface.ACT2FN.items()},
+        "partial": partial(jaxacts.gated, activation=partial(jaxacts.elu, alpha=0.5), save="input"),
+        "linen": Dense(4, activation=jaxacts.gelu, save="output", kernel_init=ones),
+        "nnx": Linear(4, 8, activation=jaxacts.swiglu, kernel_init=ones, rngs=nnx.Rngs(0)),
+    }
+
+
+if __name__ == "__main__":
+    interface = {
+        "names": {path: parameters(value) for path, value in public_names().items()},
+        "commands": {command: flags(command) for command in COMMANDS},
+        "make": {"targets": make_targets()},
+    }
+    sections = (
+        f'"{title}": {{\n' + ",\n".join(json.dumps({k: v})[1:-1] for k, v in rows.items()) + "\n}"
+        for title, rows in interface.items()
+    )
+    with (FOLDER / f"jaxacts-{jaxacts.__version__}.json").open("x") as file:
+        file.write("{" + ",\n".join(sections) + "}\n")
+    with (FOLDER / f"jaxacts-{jaxacts.__version__}.pickle").open("xb") as file:
+        pickle.dump({name: pickle.dumps(value) for name, value in objects().items()}, file)

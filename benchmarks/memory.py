@@ -11,7 +11,7 @@ import jax
 
 import jaxacts
 from devtools import h100, models, report
-from devtools.models import GATED_SIZE, SIZE, on_h100, plain_swiglu, with_cublas
+from devtools.models import GATED_SIZE, SIZE, on_h100, plain_swiglu
 from examples import gpt2
 from jaxacts.layers.linen import Dense
 
@@ -37,16 +37,16 @@ def mlp_variants(
 def h100_steps() -> dict[str, dict[str, float]]:
     rows = {
         f"{name} MLP, {'under scan' if scan else 'unrolled'}": mlp_variants(
-            name, with_cublas, SIZE, scan
+            name, on_h100, SIZE, scan
         )
         for name in ("gelu", "silu")
         for scan in (True, False)
     }
     gated = partial(models.mlp, size=GATED_SIZE, scan=True, gated=True)
     rows["SwiGLU MLP, under scan"] = {
-        "jax.nn": with_cublas(gated(plain_swiglu)),
-        "jax.checkpoint": with_cublas(gated(plain_swiglu, recompute=True)),
-        'save="input"': with_cublas(gated(jaxacts.swiglu)),
+        "jax.nn": on_h100(gated(plain_swiglu)),
+        "jax.checkpoint": on_h100(gated(plain_swiglu, recompute=True)),
+        'save="input"': on_h100(gated(jaxacts.swiglu)),
     }
     rows["GPT-2 small, under scan"] = {
         "jax.nn": on_h100(models.gpt2_small(gpt2.JAX_NN)),

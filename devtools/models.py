@@ -1,7 +1,6 @@
 """The training steps whose memory and time are measured."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -94,13 +93,9 @@ SIZE = Size()
 GATED_SIZE = SIZE._replace(hidden=2816)
 
 
-def on_h100(step: Step, **xla_options: Any) -> float:
+def on_h100(step: Step) -> float:
     """The step's scratch memory, in MiB."""
-    return h100.scratch_bytes(h100.compile_on_one(step.run, *step.arguments, **xla_options)) / 2**20
-
-
-# With cuBLAS for every matmul, XLA cannot also fuse an activation into one.
-with_cublas = partial(on_h100, xla_gpu_enable_triton_gemm=False)
+    return h100.scratch_bytes(h100.compile_on_one(step.run, *step.arguments)) / 2**20
 
 
 def plain_swiglu(gate: jax.Array, up: jax.Array) -> jax.Array:

@@ -56,7 +56,7 @@ def test_a_preference_for_the_cpu_leaves_the_gpu_its_kernels():
 @pytest.mark.parametrize("scan, most", [(True, 0.30), (False, 0.45)])
 def test_memory_of_the_gelu_mlp(scan, most):
     ours, theirs = (
-        models.with_cublas(models.mlp(gelu, models.SIZE, scan=scan))
+        models.on_h100(models.mlp(gelu, models.SIZE, scan=scan))
         for gelu in (partial(jaxacts.gelu, save="output"), jax.nn.gelu)
     )
     assert ours <= most * theirs
@@ -76,7 +76,7 @@ def test_calls_join_a_command_buffer_and_cause_no_copy():
 
 def test_memory_of_the_swiglu_mlp():
     ours, theirs = (
-        models.with_cublas(models.mlp(swiglu, models.GATED_SIZE, scan=True, gated=True))
+        models.on_h100(models.mlp(swiglu, models.GATED_SIZE, scan=True, gated=True))
         for swiglu in (jaxacts.swiglu, models.plain_swiglu)
     )
     assert ours <= 0.60 * theirs

@@ -30,6 +30,7 @@ NATIVE := $(shell find cmake cpu cuda ffi ops emulator -type f) CMakeLists.txt
 CXX_SOURCES = $(shell find cpu cuda emulator ffi ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 EXTRA = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$(1)'], sep='\n')"
 
+.PHONY: test-quick check-recipe
 .PHONY: demo test lint format build coefficients accuracy memory machine-code xla-output speed gpu-check docs check-install
 
 demo: build
@@ -59,6 +60,9 @@ accuracy memory machine-code xla-output speed: build $(VENV)/has-test $(VENV)/ha
 
 docs: build $(VENV)/has-test
 	$(BIN)/python -m scripts.function_table
+
+check-recipe: $(VENV)/has-test
+	$(BIN)/python -m scripts.check_recipe
 
 check-install:
 	$(PYTHON) -m scripts.check_install $(ARGS)

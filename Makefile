@@ -15,10 +15,13 @@ JAX_VERSION ?= <=0.12.1
 
 # With a GPU: build for that card, and install CUDA JAX. Without: build for the H100, whose programs
 # the tests compile and inspect, and keep JAX from looking for a GPU.
-DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA Version: *\([0-9]*\).*/\1/p')
-ifneq ($(DRIVER_CUDA),)
+CAPABILITIES := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^ *[0-9]+\.[0-9]+' | tr -d '. ' | sort -u | paste -sd';')
+ifneq ($(CAPABILITIES),)
+  # Drivers from 610 on print "CUDA UMD Version", and earlier ones "CUDA Version".
+  DRIVER_CUDA := $(shell nvidia-smi | sed -En 's/.*CUDA (UMD )?Version *: *([0-9]+).*/\2/p')
+  $(if $(DRIVER_CUDA),,$(warning nvidia-smi lists a GPU but no CUDA version, so CUDA 13 is assumed.))
   CUDA_MAJOR := $(if $(filter 12,$(DRIVER_CUDA)),12,13)
-  ARCHITECTURES ?= $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader | tr -d . | sort -u | paste -sd';');90
+  ARCHITECTURES ?= $(CAPABILITIES);90
   JAX := jax[cuda$(CUDA_MAJOR)]$(JAX_VERSION)
 else
   ARCHITECTURES ?= 90
@@ -30,7 +33,7 @@ NATIVE := $(shell find cmake cpu cuda ffi ops emulator -type f) CMakeLists.txt
 CXX_SOURCES = $(shell find cpu cuda emulator ffi ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 EXTRA = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$(1)'], sep='\n')"
 
-.PHONY: test-quick check-recipe
+.PHONY: test-quick check-recipe check-barriers
 .PHONY: demo test lint format build coefficients accuracy memory machine-code xla-output speed gpu-check docs check-install
 
 demo: build
@@ -63,6 +66,9 @@ docs: build $(VENV)/has-test
 
 check-recipe: $(VENV)/has-test
 	$(BIN)/python -m scripts.check_recipe
+
+check-barriers: $(VENV)/has-test
+	$(BIN)/python -m scripts.check_barriers
 
 check-install:
 	$(PYTHON) -m scripts.check_install $(ARGS)

@@ -39,8 +39,9 @@ EXTRA = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.to
 demo: build
 	$(BIN)/python -m examples.digits
 
-test: build $(VENV)/has-test $(VENV)/has-plugin
-	$(BIN)/python -m pytest -n auto --maxprocesses=8 --dist=worksteal -q $(TESTS)
+test-quick: SELECTION = -m 'not slow' --implementations=cpu --ignore=tests/native
+test test-quick: build $(VENV)/has-test $(VENV)/has-plugin
+	$(BIN)/python -m pytest -n auto --maxprocesses=8 --dist=worksteal -q $(SELECTION) $(TESTS)
 
 lint: $(VENV)/has-lint
 	$(BIN)/ruff check .

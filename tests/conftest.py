@@ -42,7 +42,8 @@ def pytest_generate_tests(metafunc):
             chosen = [name for name in chosen if name != "reference"]
         for marker in metafunc.definition.iter_markers("leaves_out"):
             chosen = [name for name in chosen if name not in marker.args]
-        metafunc.parametrize("implementation", chosen, indirect=True)
+        none = pytest.param(None, marks=pytest.mark.skip("applies to none of --implementations"))
+        metafunc.parametrize("implementation", chosen or [none], indirect=True)
 
 
 def pytest_collection_modifyitems(items):

@@ -60,6 +60,7 @@ def test_every_input(case, dtype, implementation):
 
 
 @each_dtype
+@pytest.mark.slow
 def test_plain_reference_functions(dtype):
     """They share their formulas with implementation="reference", but not their derivative rules."""
     for each in DEFAULT_CASES[:: 1 if dtype == np.float32 else 4]:
@@ -71,6 +72,7 @@ def test_plain_reference_functions(dtype):
 
 @each_dtype
 @with_minimum
+@pytest.mark.slow
 def test_typical_error_from_the_output(case, dtype, implementation):
     x = np.random.default_rng(0).normal(size=20_000).astype(dtype)
     exact = Truth(case, dtype, x).slope
@@ -83,6 +85,7 @@ def test_typical_error_from_the_output(case, dtype, implementation):
 
 @each_dtype
 @with_minimum
+@pytest.mark.slow
 def test_second_derivative_from_the_output(case, dtype, implementation):
     expected = contract_of(case, dtype)
     function = case.function(save="output", implementation=implementation)

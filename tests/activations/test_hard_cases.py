@@ -85,6 +85,7 @@ def test_one_output_two_slopes(on, save):
 
 
 @pytest.mark.parametrize("shape", [(0, 128), (4, 0)], ids=str)
+@pytest.mark.slow
 def test_empty_arrays(on, implementation, shape):
     x, bias = jnp.zeros(shape), jnp.zeros(shape[-1])
     unary = [c.function() for c in DEFAULT_CASES] + [

@@ -32,6 +32,7 @@ def test_values_and_gradients_agree_with_jax(name, implementation):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "uint8", "bool", "complex64", "float8_e4m3fn"])
+@pytest.mark.slow
 def test_other_dtypes_give_jax_s_result(dtype):
     x = jnp.asarray([0, 1, 2, 5]) + (0.5j if dtype == "complex64" else 0)
     x = x.astype(dtype)
@@ -101,6 +102,7 @@ def test_a_python_float_stays_weakly_typed():
 
 @pytest.mark.parametrize("name", ["leaky_relu", "elu", "celu", "squareplus"])
 @pytest.mark.parametrize("shape", [(), (6,), (2, 1, 6)], ids=str)
+@pytest.mark.slow
 def test_traced_and_array_parameters(name, shape):
     x, parameter = normal((3, 6)), np.abs(normal(shape, seed=1)) + np.float32(0.2)
 

@@ -79,7 +79,7 @@ def expected(name, transforms):
     "name, transforms",
     [(name, every_rule) for name in TWINS]
     + [
-        (name, group)
+        pytest.param(name, group, marks=pytest.mark.slow)
         for name in ("gelu-mask", "packed-bias")
         for group in (control_flow, combinations)
     ],
@@ -93,6 +93,7 @@ def test_transforms_agree_with_jax(name, transforms, implementation):
 
 
 @pytest.mark.parametrize("name", ["mish", "gelu-mask", "bias", "softmax"])
+@pytest.mark.slow
 def test_without_jit(name, implementation):
     run = lambda f: jax.value_and_grad(loss(f))(X)  # noqa: E731
     want = run(TWINS[name].theirs)
@@ -102,6 +103,7 @@ def test_without_jit(name, implementation):
 
 
 @pytest.mark.parametrize("save", ["input", "output"])
+@pytest.mark.slow
 def test_scalars_and_third_derivatives(save, implementation):
     def derivatives(f):
         first = jax.grad(f)
@@ -121,6 +123,7 @@ def test_finite_differences(name, implementation, x64):
 
 
 @pytest.mark.parametrize("case", DEFAULT_CASES, ids=str)
+@pytest.mark.slow
 def test_second_derivative_of_every_function(case, x64):
     """Zero and the far tails are where a `where`, an `abs` or an overflow spoils a derivative."""
     x = np.array([-800, -40, -2.2, -1.5, -0.4, 0, 0.3, 2.2, 40, 800])
@@ -151,6 +154,7 @@ WRAPPERS = {
     st.lists(st.sampled_from(sorted(WRAPPERS)), min_size=2, max_size=3),
 )
 @pytest.mark.kernels
+@pytest.mark.slow
 def test_stacks_of_transforms(implementation, x64, name, stack):
     def run(f):
         for wrapper in stack:

@@ -12,6 +12,7 @@ from examples import digits, gpt2
 from tests.support.tools import normal
 
 
+@pytest.mark.slow
 def test_the_demo_trains_as_well_from_the_output():
     runs = {
         save: [digits.train(partial(jaxacts.mish, save=save), seed, 4, print) for seed in range(2)]
@@ -25,6 +26,7 @@ def test_the_demo_trains_as_well_from_the_output():
 
 
 @pytest.mark.kernels
+@pytest.mark.slow
 def test_a_tiny_gpt2_agrees_with_jax_nn_and_optax(implementation):
     tiny = {"vocabulary": 101, "positions": 16, "width": 16, "heads": 2, "layers": 2}
     shapes = {

@@ -47,6 +47,7 @@ def training_step(apply):
 
 
 @each_framework
+@pytest.mark.slow
 def test_training_follows_jax_nn(build, implementation):
     def losses(activation):
         apply, weights = build(activation)

@@ -10,6 +10,7 @@ from tests.support.processes import finish, script
 from tests.support.tools import assert_close
 
 
+@pytest.mark.slow
 def test_a_new_export_runs_in_a_new_process(tmp_path):
     (tmp_path / "program").write_bytes(exported.export("cpu"))
     code = """

@@ -82,11 +82,13 @@ def test_memory_of_the_swiglu_mlp():
     assert ours <= 0.60 * theirs
 
 
+@pytest.mark.slow
 def test_memory_of_gpt2():
     ours, theirs = (models.on_h100(models.gpt2_small(f)) for f in (gpt2.JAXACTS, gpt2.JAX_NN))
     assert ours <= 0.62 * theirs
 
 
+@pytest.mark.slow
 def test_the_benchmark_s_chain_keeps_every_call_whole():
     code = r"""
         import re, jax, jax.numpy as jnp, jaxacts

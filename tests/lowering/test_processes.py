@@ -2,9 +2,12 @@
 
 import socket
 
+import pytest
+
 from tests.support.processes import finish, script
 
 
+@pytest.mark.slow
 def test_a_sharded_step_across_two_processes():
     code = """
         import sys
@@ -38,6 +41,7 @@ def test_a_sharded_step_across_two_processes():
         assert "devices 2" in finish(process)
 
 
+@pytest.mark.slow
 def test_the_compilation_cache_hits_in_a_second_process(tmp_path):
     code = """
         import sys, jax, numpy as np, jaxacts

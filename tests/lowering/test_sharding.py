@@ -111,6 +111,7 @@ def check_on(mesh, program, implementation):
 @each_axis_type
 @each_program
 @pytest.mark.leaves_out("emulator")
+@pytest.mark.slow
 def test_sharded_results(program, axis_type, implementation, devices):
     compiled, actual, shardings = check_on(mesh_of(devices, axis_type), program, implementation)
     assert h100.collectives(compiled) == ["all-reduce"] * program.all_reduces
@@ -192,6 +193,7 @@ def test_h100s_do_not_gather_a_row_whose_type_is_split(name):
 @pytest.mark.parametrize(
     "name, axis_type", list(zip(TWINS, itertools.cycle([AxisType.Auto, AxisType.Explicit])))
 )
+@pytest.mark.slow
 def test_shard_map(name, axis_type, implementation, devices):
     mesh, x = mesh_of(devices, axis_type), normal((8, 32))
 
@@ -220,6 +222,7 @@ def test_a_replicated_bias_in_shard_map_sums_its_gradient(implementation, device
 @each_axis_type
 @pytest.mark.parametrize("name", ["mish", "bias-mask", "softmax"])
 @on_cpu_or_cuda
+@pytest.mark.slow
 def test_sharded_vmap_of_one_operand(name, axis_type, implementation, devices):
     x, dys = normal(16), normal((8, 16), seed=1)
 

@@ -18,6 +18,7 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if "```python" in p.read_text()], ids=lambda page: page.name
 )
+@pytest.mark.slow
 def test_the_code_on_a_page_runs(page):
     """A page's blocks are one program, with its own assertions."""
     code = "".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))

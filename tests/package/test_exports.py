@@ -74,6 +74,7 @@ def test_each_module_lists_all_that_it_offers():
     assert defined == set(jaxacts.reference.__all__) == set(functions())
 
 
+@pytest.mark.slow
 def test_one_import_reaches_every_public_module():
     code = """
         import jaxacts

@@ -43,6 +43,7 @@ def test_names_and_arguments_remain(release):
 @pytest.mark.parametrize(
     "command, flags", [item for r in RELEASES for item in interface(r)["commands"].items()], ids=str
 )
+@pytest.mark.slow
 def test_a_command_s_flags_remain(command, flags):
     assert {*flags} <= {*released.flags(command)}
 
@@ -74,6 +75,7 @@ def test_pickled_layers_load(release):
 
 
 @pytest.mark.parametrize("name", ["get", "options", "export_checks"])
+@pytest.mark.slow
 def test_a_pickle_that_names_a_private_module_loads_before_any_import(name):
     code = """
         import pathlib, pickle, sys

@@ -61,6 +61,7 @@ def test_the_wheel_declares_its_licence(user):
     assert "Apache License" in (metadata.parent / "licenses/LICENSE").read_text()
 
 
+@pytest.mark.slow
 def test_mypy(user):
     output = check("mypy", user, "--strict").stdout
     assert [int(line) for line in re.findall(r"user.py:(\d+): error", output)] == WRONG, output
@@ -68,6 +69,7 @@ def test_mypy(user):
     assert len(revealed) == len(NAMES) and "Any" not in revealed
 
 
+@pytest.mark.slow
 def test_pyright(user):
     output = check("pyright", user, "--outputjson", "--pythonpath", sys.executable)
     notes = json.loads(output.stdout or pytest.fail(output.stderr))["generalDiagnostics"]

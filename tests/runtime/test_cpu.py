@@ -27,6 +27,7 @@ with jaxacts.options(implementation="cpu"):
 """
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_number_of_threads():
     cores = len(os.sched_getaffinity(0))
     if cores == 1:

@@ -38,6 +38,7 @@ USER = """
 
 
 @pytest.mark.parametrize("minor, cure", [(0, "Upgrade jaxacts"), (99, "Upgrade jax and jaxlib")])
+@pytest.mark.slow
 def test_a_mismatch_names_its_cure_and_leaves_jax_working(minor, cure, tmp_path):
     library = tmp_path / "handler.so"
     flags = ["-shared", "-fPIC", f"-DMINOR={minor}", "-isystem", jax.ffi.include_dir()]

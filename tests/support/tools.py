@@ -10,7 +10,11 @@ import pytest
 from devtools.contract import DTYPES, widen
 from jaxacts._src.runtime.backends import BACKENDS
 
-each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
+each_dtype = pytest.mark.parametrize(
+    "dtype",
+    [t if t == jnp.bfloat16 else pytest.param(t, marks=pytest.mark.slow) for t in DTYPES],
+    ids=str,
+)
 
 
 def normal(shape, dtype=np.float32, seed=0, scale=2.0):

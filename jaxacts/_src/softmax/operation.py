@@ -17,10 +17,10 @@ from jaxacts._src.softmax.reference import (
     Axes,
     SoftmaxCall,
     evaluate_softmax,
-    keep,
     log_probabilities,
+    log_softmax_cotangent,
+    log_softmax_tangent,
     probabilities,
-    row_sum,
     times_softmax_jacobian,
 )
 
@@ -49,24 +49,20 @@ class Softmax(Operation):
         formula = log_probabilities if self.is_log else probabilities
         return {"y": formula(widen(x), where, self.axes).astype(x.dtype)}
 
-    def _probabilities(self, residuals: Arrays) -> tuple[Array, Array | None]:
-        saved, where = widen(residuals["y" if self.saves_output else "x"]), residuals.get("where")
-        if self.saves_output and not self.is_log:
-            return saved, where
-        # Log-probabilities are x shifted, and have the same softmax.
-        return probabilities(saved, where, self.axes), where
+    def _saved(self, residuals: Arrays) -> tuple[Array, Array | None]:
+        # Log-probabilities are x shifted and have the same softmax, so either serves log_softmax.
+        return widen(residuals["y" if self.saves_output else "x"]), residuals.get("where")
 
     def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
-        p, where = self._probabilities(residuals)
-        if not self.is_log:
-            return {"x": times_softmax_jacobian(p, widen(dy), where, self.axes).astype(dy.dtype)}
-        kept = keep(where, widen(dy))
-        return {"x": keep(where, kept - p * row_sum(kept, self.axes)).astype(dy.dtype)}
+        saved, where = self._saved(residuals)
+        if self.is_log:
+            return {"x": log_softmax_cotangent(saved, widen(dy), where, self.axes).astype(dy.dtype)}
+        p = saved if self.saves_output else probabilities(saved, where, self.axes)
+        return {"x": times_softmax_jacobian(p, widen(dy), where, self.axes).astype(dy.dtype)}
 
     def pushforward(self, residuals: Arrays, tangents: Arrays) -> Array:
-        p, where = self._probabilities(residuals)
-        kept = keep(where, widen(tangents["x"]))
-        return keep(where, kept - row_sum(p * kept, self.axes)).astype(tangents["x"].dtype)
+        (saved, where), dx = self._saved(residuals), tangents["x"]
+        return log_softmax_tangent(saved, widen(dx), where, self.axes).astype(dx.dtype)
 
     def kernel(self, *, backward: bool) -> dict[str, Any]:
         return {"function": self.name} | (

@@ -1,5 +1,6 @@
 """The arguments of softmax and log_softmax, and their values in jax.numpy."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +13,11 @@ from jaxacts._src.core.arguments import Axis, as_array, as_axes
 from jaxacts._src.runtime.dtypes import floating_dtype, widen
 
 Axes = tuple[int, ...]
+
+# Above this probability an entry is its row's leader, for which 1 − p would cancel.
+_LEADING = 0.75
+# On a GPU, XLA makes one kernel of a chain of reductions along rows of up to about this length.
+_FUSED_ROW = 16384
 
 
 def keep(where: Array | None, x: Array, filler: float = 0) -> Array:
@@ -27,10 +33,23 @@ def row_peak(x: Array, axes: Axes) -> Array:
     return jnp.max(lax.stop_gradient(x), axes, keepdims=True, initial=jnp.finfo(x.dtype).min)
 
 
+@jax.custom_jvp
+def difference(x: Array, y: Array) -> Array:
+    """x − y, which is exactly 0 where they are equal, whatever produced x.
+
+    XLA computes x again for each use. If x is a product, a plain subtraction becomes an FMA that
+    sees x unrounded, while y, such as a row's peak, came from the rounded x.
+    """
+    return jnp.where(x == y, y, x) - y
+
+
+difference.defjvp(lambda primals, tangents: (difference(*primals), tangents[0] - tangents[1]))
+
+
 def shifted_and_total(x: Array, where: Array | None, axes: Axes) -> tuple[Array, Array]:
     """x minus its peak, and the sum of its exponentials, which is 1 for a fully excluded row."""
     x = keep(where, x, -jnp.inf)
-    shifted = x - row_peak(x, axes)
+    shifted = difference(x, row_peak(x, axes))
     total = row_sum(jnp.exp(shifted), axes)
     return shifted, keep(None if where is None else where.any(axes, keepdims=True), total, 1)
 
@@ -41,17 +60,18 @@ def probabilities(x: Array, where: Array | None, axes: Axes) -> Array:
     return keep(where, jnp.exp(shifted) / total)
 
 
-def times_softmax_jacobian(p: Array, vector: Array, where: Array | None, axes: Axes) -> Array:
-    """p (v − Σ p v), for probabilities that may have been rounded."""
-    vector = keep(where, vector)
-    # Subtracting v at the peak changes nothing in exact arithmetic, and keeps the gradient of a
-    # saturated row from cancelling to zero.
-    at_peak = p == row_peak(p, axes)
-    count = jnp.maximum(row_sum(at_peak.astype(p.dtype), axes), 1)
-    centred = vector - row_sum(jnp.where(at_peak, vector, 0), axes) / count
+def _minus_mean(p: Array, vector: Array, where: Array | None, axes: Axes) -> Array:
+    """v − Σ p v, for probabilities that may have been rounded."""
+    vector, leads = keep(where, vector), p > _LEADING
+    # Subtracting the leader's v changes nothing in exact arithmetic, and keeps the derivatives of
+    # a confident row from cancelling to zero.
+    centred = jnp.where(leads, 0, vector - row_sum(jnp.where(leads, vector, 0), axes))
     total = row_sum(p, axes)
-    mean = row_sum(p * centred, axes) / jnp.where(total == 0, 1, total)
-    return keep(where, p * (centred - mean))
+    return centred - row_sum(p * centred, axes) / jnp.where(total == 0, 1, total)
+
+
+def times_softmax_jacobian(p: Array, vector: Array, where: Array | None, axes: Axes) -> Array:
+    return keep(where, p * _minus_mean(p, vector, where, axes))
 
 
 @probabilities.defjvp
@@ -61,9 +81,41 @@ def _probabilities_jvp(axes: Axes, primals: Any, tangents: Any) -> tuple[Array, 
     return p, times_softmax_jacobian(p, tangents[0], where, axes)
 
 
+def _rest(p: Array, shifted: Array, total: Array, axes: Axes) -> Array:
+    """1 − p for the leader, as the sum of the other probabilities."""
+    length = math.prod(shifted.shape[axis] for axis in axes)
+    if jax.export.is_symbolic_dim(length) or length > _FUSED_ROW:
+        # This sum does not wait for the total, so one pass over the row gives both.
+        return row_sum(jnp.where(shifted == 0, 0, jnp.exp(shifted)), axes) / total
+    return row_sum(jnp.where(p > 0.5, 0, p), axes)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(2,))
 def log_probabilities(x: Array, where: Array | None, axes: Axes) -> Array:
     shifted, total = shifted_and_total(x, where, axes)
-    return keep(where, shifted - jnp.log(total), -jnp.inf)
+    y = shifted - jnp.log(total)
+    # A confident row's total has rounded to 1.
+    of_leader = jnp.log1p(-_rest(jnp.exp(y), shifted, total, axes))
+    return keep(where, jnp.where(y > math.log(_LEADING), of_leader, y), -jnp.inf)
+
+
+def log_softmax_tangent(x: Array, dx: Array, where: Array | None, axes: Axes) -> Array:
+    return keep(where, _minus_mean(probabilities(x, where, axes), dx, where, axes))
+
+
+def log_softmax_cotangent(x: Array, dy: Array, where: Array | None, axes: Axes) -> Array:
+    """dy − p Σ dy."""
+    shifted, total = shifted_and_total(x, where, axes)
+    dy, p = keep(where, dy), jnp.exp(shifted) / total
+    whole = row_sum(dy, axes)
+    of_leader = difference(dy, whole) + whole * _rest(p, shifted, total, axes)
+    return keep(where, jnp.where(p > _LEADING, of_leader, dy - p * whole))
+
+
+@log_probabilities.defjvp
+def _log_probabilities_jvp(axes: Axes, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    x, where = primals
+    return log_probabilities(x, where, axes), log_softmax_tangent(x, tangents[0], where, axes)
 
 
 def as_where(where: ArrayLike | None, x: Array) -> Array | None:

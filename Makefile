@@ -34,7 +34,7 @@ CXX_SOURCES = $(shell find cpu cuda emulator ffi ops tests -name '*.h' -o -name 
 EXTRA = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$(1)'], sep='\n')"
 
 .PHONY: test-quick check-recipe check-barriers
-.PHONY: demo test lint format build coefficients accuracy memory machine-code xla-output speed gpu-check docs check-install
+.PHONY: demo test lint format build coefficients accuracy memory models machine-code xla-output speed gpu-check docs check-install
 
 demo: build
 	$(BIN)/python -m examples.digits
@@ -59,7 +59,7 @@ coefficients: $(VENV)/has-test
 	$(BIN)/python -m scripts.fit_coefficients
 	$(MAKE) format
 
-accuracy memory machine-code xla-output speed: build $(VENV)/has-test $(VENV)/has-plugin
+accuracy memory models machine-code xla-output speed: build $(VENV)/has-test $(VENV)/has-plugin
 	$(BIN)/python -m benchmarks.$(subst -,_,$@) $(ARGS)
 
 docs: build $(VENV)/has-test

@@ -1,6 +1,8 @@
 """Checks and then times whole training steps."""
 
+from collections.abc import Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -38,7 +40,7 @@ def training_steps(
     return steps
 
 
-def run_step(name: str, steps: dict[str, models.Step], rules: Rules) -> Record:
+def random_arguments(step: models.Step) -> tuple[Any, ...]:
     random = np.random.default_rng(0)
 
     def fill(spec: jax.ShapeDtypeStruct) -> Array:
@@ -46,28 +48,48 @@ def run_step(name: str, steps: dict[str, models.Step], rules: Rules) -> Record:
             return jnp.asarray(random.integers(64, size=spec.shape), spec.dtype)
         return jnp.asarray(random.standard_normal(spec.shape, np.float32) * 0.02, spec.dtype)
 
-    arguments = jax.tree.map(fill, steps["jax.nn"].arguments)
-    with jaxacts.options(implementation=rules.implementation):  # type: ignore[arg-type]
-        compiled = {
-            label: jax.jit(step.run).lower(*arguments).compile() for label, step in steps.items()
-        }
-        results = {
-            label: jax.tree.map(partial(jnp.asarray, dtype=jnp.float32), run(*arguments)[1])
-            for label, run in compiled.items()
-        }
-        errors = {
-            label: gpt2.relative_distance(result, results["jax.nn"])
-            for label, result in results.items()
-        }
-        wrong = {label: error for label, error in errors.items() if not error < 0.1}
-        timers = {
-            label: jax_timer(step.run, *arguments)
-            for label, step in steps.items()
-            if label not in wrong
-        }
-        seconds = in_turn(timers, rules.rounds)
-    peak = {
-        label: h100.scratch_bytes(run) + total_bytes([arguments, arguments[0]])
-        for label, run in compiled.items()
+    return jax.tree.map(fill, step.arguments)
+
+
+def gradient_errors(steps: Mapping[str, models.Step], arguments: Sequence[Any]) -> dict[str, float]:
+    """How far each version's gradients are from those of "jax.nn", relative to their norm."""
+
+    def gradients(step: models.Step) -> Any:
+        return jax.tree.map(
+            partial(jnp.asarray, dtype=jnp.float32), jax.jit(step.run)(*arguments)[1]
+        )
+
+    expected = gradients(steps["jax.nn"])
+    return {
+        label: gpt2.relative_distance(gradients(step), expected)
+        for label, step in steps.items()
+        if label != "jax.nn"
     }
+
+
+def check_and_time(
+    steps: Mapping[str, models.Step], rounds: int
+) -> tuple[dict[str, float], dict[str, float]]:
+    """The seconds that each right version takes, and the error of each wrong one."""
+    arguments = random_arguments(steps["jax.nn"])
+    errors = gradient_errors(steps, arguments)
+    wrong = {label: error for label, error in errors.items() if not error < 0.1}
+    timers = {
+        label: jax_timer(step.run, *arguments)
+        for label, step in steps.items()
+        if label not in wrong
+    }
+    return in_turn(timers, rounds), wrong
+
+
+def run_step(name: str, steps: dict[str, models.Step], rules: Rules) -> Record:
+    arguments = steps["jax.nn"].arguments
+    with jaxacts.options(implementation=rules.implementation):  # type: ignore[arg-type]
+        seconds, wrong = check_and_time(steps, rules.rounds)
+        scratch = {
+            label: h100.scratch_bytes(jax.jit(step.run).lower(*arguments).compile())
+            for label, step in steps.items()
+        }
+    held = total_bytes([arguments, arguments[0]])
+    peak = {label: size + held for label, size in scratch.items()}
     return {"name": name, "seconds": seconds, "peak_bytes": peak, "wrong": wrong}

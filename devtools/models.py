@@ -1,5 +1,6 @@
 """The training steps whose memory and time are measured."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,14 +23,23 @@ class Size(NamedTuple):
     dtype: Any = jnp.bfloat16
 
 
-class Step(NamedTuple):
-    """A loss and its gradients, and the shapes and dtypes of its arguments."""
+# Cached, so that jit knows a step again and compiles it once.
+_with_gradients = functools.cache(jax.value_and_grad)
 
-    run: Callable[..., Any]
+
+class Step(NamedTuple):
+    """A loss, and the shapes and dtypes of its arguments. The first holds the parameters."""
+
+    loss: Callable[..., Array]
     arguments: tuple[Any, ...]
 
+    @property
+    def run(self) -> Callable[..., Any]:
+        """Gives the loss and the parameters' gradients."""
+        return _with_gradients(self.loss)
 
-def _mean_square(h: Array) -> Array:
+
+def mean_square(h: Array) -> Array:
     return jnp.mean(jnp.square(h.astype(jnp.float32)))
 
 
@@ -49,21 +59,22 @@ def mlp(
 
     def loss(weights: Any, h: Array) -> Array:
         if scan:
-            return _mean_square(jax.lax.scan(block, h, weights)[0])
+            return mean_square(jax.lax.scan(block, h, weights)[0])
         for layer in weights:
             h, _ = block(h, layer)
-        return _mean_square(h)
+        return mean_square(h)
 
     stack = (size.blocks,) if scan else ()
     shapes = [(size.hidden, size.width), *[(size.width, size.hidden)] * (1 + gated)]
     layer = [jax.ShapeDtypeStruct((*stack, *shape), size.dtype) for shape in shapes]
     inputs = jax.ShapeDtypeStruct((size.tokens, size.width), size.dtype)
-    return Step(jax.value_and_grad(loss), (layer if scan else [layer] * size.blocks, inputs))
+    return Step(loss, (layer if scan else [layer] * size.blocks, inputs))
 
 
 def _flax_step(model: nn.Module, inputs: jax.ShapeDtypeStruct) -> Step:
     variables = jax.eval_shape(model.init, jax.random.key(0), inputs)
-    return Step(jax.value_and_grad(model.apply), (variables, inputs))
+    loss: Callable[..., Any] = functools.partial(model.apply)
+    return Step(loss, (variables, inputs))
 
 
 def flax_mlp(hidden_layer: Callable[[Size], Callable[[Array], Array]], size: Size) -> Step:
@@ -75,7 +86,7 @@ def flax_mlp(hidden_layer: Callable[[Size], Callable[[Array], Array]], size: Siz
             for _ in range(size.blocks):
                 hidden = hidden_layer(size)(h)
                 h += nn.Dense(size.width, dtype=size.dtype)(hidden)
-            return _mean_square(h)
+            return mean_square(h)
 
     return _flax_step(Model(), jax.ShapeDtypeStruct((size.tokens, size.width), size.dtype))
 

@@ -19,8 +19,8 @@ struct CpuBackend {
   }
 
   template <class Pass>
-  static const char* Rows(const RowWork& work, void* pool) {
-    return SweepRows<Pass, kDtype>(work, pool);
+  static const char* Rows(const Pass& pass, const RowWork& work, void* pool) {
+    return SweepRows<kDtype>(pass, work, pool);
   }
 };
 

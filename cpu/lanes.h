@@ -44,6 +44,14 @@ struct Lanes {
     }
   }
 
+  // first, first + step, and so on.
+  static JAXACTS_OP Positions CountFrom(int32_t first, int32_t step) {
+    Words each;
+#pragma GCC unroll 16
+    for (int i = 0; i < kCount; ++i) each[i] = i;
+    return {Ints(uint32_t(first) + each * uint32_t(step))};
+  }
+
   // Lane i is bit i.
   static JAXACTS_OP Truths FromBits(unsigned bits) {
     Words each;
@@ -91,6 +99,7 @@ struct Lanes<kFloat64> {
 
   static JAXACTS_OP double Load(const double* address) { return *address; }
   static JAXACTS_OP void Store(double* address, double value) { *address = value; }
+  static JAXACTS_OP int32_t CountFrom(int32_t first, int32_t) { return first; }
   static JAXACTS_OP bool FromBits(unsigned bits) { return bits & 1; }
   static JAXACTS_OP unsigned ToBits(bool truth) { return truth; }
 };

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <bit>
+
 #include "cuda/planning.h"
 #include "ffi/handlers.h"
 
@@ -9,20 +11,22 @@ namespace jaxacts {
 template <class Platform>
 void BindCudaKernels(nb::module_& module) {
   BindHandlers<Platform>(module);
-  module.def("set_launch_parameters", [](int map_threads, int tile_rows, int row_threads) {
+  module.def("set_launch_parameters", [](int map_threads, int tile_rows, int row_threads,
+                                         int enough_blocks) {
     const auto is_block = [](int threads, int most) {
-      return threads > 0 && threads <= most && threads % kWarp == 0;
+      return threads >= kWarp && threads <= most && std::has_single_bit(unsigned(threads));
     };
     if (!is_block(map_threads, kMaxMapThreads) || !is_block(row_threads, kMaxRowThreads) ||
         tile_rows < 1) {
       throw nb::value_error(
-          "blocks must be whole warps within the kernels' launch bounds, and tile_rows positive");
+          "a block's warps must be a power of two within the launch bounds, and tile_rows "
+          "positive");
     }
-    launch_parameters = {map_threads, tile_rows, row_threads};
+    launch_parameters = {map_threads, tile_rows, row_threads, enough_blocks};
   });
   module.def("get_launch_parameters", [] {
-    const auto [map_threads, tile_rows, row_threads] = launch_parameters;
-    return nb::make_tuple(map_threads, tile_rows, row_threads);
+    const auto [map_threads, tile_rows, row_threads, enough_blocks] = launch_parameters;
+    return nb::make_tuple(map_threads, tile_rows, row_threads, enough_blocks);
   });
 }
 

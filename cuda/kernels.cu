@@ -20,8 +20,8 @@ struct CudaBackend {
   }
 
   template <class Pass>
-  static const char* Rows(const RowWork& work, void* stream) {
-    return LaunchRows<Pass, Stored>(work, stream);
+  static const char* Rows(const Pass& pass, const RowWork& work, void* stream) {
+    return LaunchRows<Stored>(pass, work, stream);
   }
 };
 

@@ -15,18 +15,19 @@ struct Strip {
   int64_t first_row;  // Counted through all groups.
   int rows;
 
-  // Thread `index` of those that share `units` packs or singles per row.
-  JAXACTS_OP Strip(const MapWork& work, const MapGrid& grid, int64_t index, const Divisor& units) {
-    const Division across = Divide(index, units), down = Divide(across.quotient, grid.tiles);
+  // For thread `index` of those that share the region.
+  JAXACTS_OP Strip(const MapRegion& region, int64_t index) {
+    const Division across = Divide(index, region.units),
+                   down = Divide(across.quotient, region.tiles);
     tile = across.quotient;
     unit = across.remainder;
     group = down.quotient;
-    first_row = group * work.rows + down.remainder * grid.tile_rows;
-    rows = int(Smaller(grid.tile_rows, (group + 1) * work.rows - first_row));
+    first_row = group * region.rows + down.remainder * region.tile_rows;
+    rows = int(Smaller(region.tile_rows, (group + 1) * region.rows - first_row));
   }
 };
 
-// N neighbouring columns of one thread: what it holds across rows, and how it maps one row.
+// N neighbouring columns of one thread: what it holds across rows, and how it maps a few rows.
 template <class Pass, class S, int N>
 class Mapper {
   using Traits = MapTraits<Pass::kSignature>;
@@ -34,19 +35,72 @@ class Mapper {
   static constexpr int kArity = Traits::kArity;
 
  public:
-  // Offsets in x and dx, in y and dy, and in the mask.
-  struct Place {
-    int64_t x, y, mask;
-  };
+  // The lanes whose packs share a byte of the mask. Forward they shuffle their bits together, so no
+  // lane of a warp may leave early.
+  static constexpr int kLanesPerByte = Traits::kMasked && N > 1 ? 8 / N : 1;
+  static constexpr bool kShuffles = kLanesPerByte > 1 && !Traits::kBackward;
 
+  // `bit` is where the first element lies in its byte of the mask.
+  JAXACTS_OP Mapper(const Pass& pass, const MapWork& work, int bit)
+      : pass_(pass), work_(work), bit_(bit) {}
+
+  // Maps the first `count` of kBatch places, which lie `step` apart. Every load is issued before
+  // any arithmetic, and the other warps cover the wait.
+  template <int kBatch>
+  JAXACTS_OP void MapBatch(MapPlace at, MapPlace step, int count) {
+    const auto place = [&](int i) {
+      return MapPlace{at.x + i * step.x, at.y + i * step.y, at.mask + i * step.mask};
+    };
+    if (count <= 0 && !kShuffles) return;
+    Operands in[kBatch];
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (i < count) in[i] = Load(place(i));
+    }
+    if constexpr (N > 1 && kBatch * (kArity + Traits::kBackward) > 1) PinLoads(int(work_.halves));
+#pragma unroll
+    for (int i = 0; i < kBatch; ++i) {
+      if (i >= count && !kShuffles) break;
+      const unsigned sides = i < count ? Finish(in[i], place(i)) : 0;
+      if constexpr (Traits::kMasked && !Traits::kBackward) StoreSides(sides, place(i), i < count);
+    }
+  }
+
+  // Maps a strip's rows at `column`, which is in byte `byte` of each row of the mask.
+  template <int kBatch>
+  JAXACTS_OP void Walk(const Strip& strip, const MapRegion& region, int64_t column, int64_t byte) {
+    const bool exists = strip.group < work_.groups;
+    if (!exists && !kShuffles) return;
+    const int64_t pitch = region.pitch.x, row = strip.first_row;
+    if constexpr (Traits::kReadsColumns) {
+      const T* columns = static_cast<const T*>(work_.columns) + strip.group * pitch + column;
+#pragma unroll
+      for (int h = 0; h < kArity; ++h) {
+        if (exists) columns_[h].Load(columns + h * work_.width);
+      }
+    }
+    const MapPlace step = region.pitch;
+    MapPlace at{row * step.x + column, row * step.y + column, row * step.mask + byte};
+    const int rows = exists ? strip.rows : 0, end = kShuffles ? int(region.tile_rows) : rows;
+#pragma unroll 1
+    for (int done = 0; done < end; done += kBatch) {
+      MapBatch<kBatch>(at, step, rows - done);
+      at = {at.x + kBatch * step.x, at.y + kBatch * step.y, at.mask + kBatch * step.mask};
+    }
+    if constexpr (Traits::kSums) {
+      T* sums = static_cast<T*>(work_.sums) + strip.tile * pitch + column;
+#pragma unroll
+      for (int h = 0; h < kArity; ++h) Store(sums_[h], sums + h * work_.width);
+    }
+  }
+
+ private:
   struct Operands {
     Pack<S, N> x[kArity], dy;
     unsigned sides;
   };
 
-  JAXACTS_OP Mapper(const Pass& pass, const MapWork& work) : pass_(pass), work_(work) {}
-
-  JAXACTS_OP Operands Load(Place at) const {
+  JAXACTS_OP Operands Load(MapPlace at) const {
     Operands in;
 #pragma unroll
     for (int h = 0; h < kArity; ++h) in.x[h].Load(static_cast<const S*>(work_.x[h]) + at.x);
@@ -55,8 +109,8 @@ class Mapper {
     return in;
   }
 
-  // `bit` is where the first element lies in its byte of the mask.
-  JAXACTS_OP void Finish(const Operands& in, Place at, int bit = 0) {
+  // Returns the bits for the mask, the first element's lowest.
+  JAXACTS_OP unsigned Finish(const Operands& in, MapPlace at) {
     T results[Traits::kBackward ? kArity : 1][N];
     unsigned sides = 0;
 #pragma unroll
@@ -68,7 +122,7 @@ class Mapper {
         if constexpr (Traits::kReadsColumns) e.column[h] = columns_[h][i];
       }
       if constexpr (Traits::kBackward) e.dy = in.dy[i];
-      e.side = in.sides & 1u << (bit + i);
+      e.side = in.sides >> bit_ & 1u << i;
       pass_(e);
       if constexpr (Traits::kBackward) {
 #pragma unroll
@@ -78,7 +132,7 @@ class Mapper {
         }
       } else {
         results[0][i] = e.y;
-        if (e.side) sides |= 1u << (bit + i);
+        if (e.side) sides |= 1u << i;
       }
     }
     if constexpr (Traits::kBackward) {
@@ -86,43 +140,21 @@ class Mapper {
       for (int h = 0; h < kArity; ++h) Store(results[h], static_cast<S*>(work_.dx[h]) + at.x);
     } else {
       Store(results[0], static_cast<S*>(work_.y) + at.y);
-      // One thread writes all the bits of a byte, lowest first.
-      if constexpr (Traits::kMasked)
-        work_.mask[at.mask] = bit ? work_.mask[at.mask] | sides : sides;
     }
+    return sides;
   }
 
-  // Maps a strip's rows at `column`, which has bit `bit` of byte `byte` in each row of the mask.
-  JAXACTS_OP void Walk(const Strip& strip, int64_t column, int64_t mask_pitch, int64_t byte,
-                       int bit) {
-    const int64_t pitch = work_.halves * work_.width;
-    if constexpr (Traits::kReadsColumns) {
-      const T* columns = static_cast<const T*>(work_.columns) + strip.group * pitch + column;
+  // One thread writes each byte. With singles it comes once for each bit, lowest first.
+  JAXACTS_OP void StoreSides(unsigned sides, MapPlace at, bool exists) const {
+    sides <<= bit_;
 #pragma unroll
-      for (int h = 0; h < kArity; ++h) columns_[h].Load(columns + h * work_.width);
+    for (int distance = 1; distance < kLanesPerByte; distance *= 2) {
+      sides |= ShuffleXor(sides, distance);
     }
-    if (strip.rows > 0) {
-      const int64_t row = strip.first_row;
-      Place at{row * pitch + column, row * work_.width + column, row * mask_pitch + byte};
-      // The next row's loads are in flight while this row is computed.
-      Operands next = Load(at);
-#pragma unroll 1
-      for (int left = strip.rows; left > 0; --left) {
-        const Operands in = next;
-        const Place here = at;
-        at = {at.x + pitch, at.y + work_.width, at.mask + mask_pitch};
-        if (left > 1) next = Load(at);
-        Finish(in, here, bit);
-      }
-    }
-    if constexpr (Traits::kSums) {
-      T* sums = static_cast<T*>(work_.sums) + strip.tile * pitch + column;
-#pragma unroll
-      for (int h = 0; h < kArity; ++h) Store(sums_[h], sums + h * work_.width);
-    }
+    if (exists && bit_ == 0) work_.mask[at.mask] = sides;
+    if (exists && bit_ != 0 && N == 1) work_.mask[at.mask] |= sides;
   }
 
- private:
   template <class To>
   static JAXACTS_OP void Store(const T (&values)[N], To* address) {
     Pack<To, N> pack;
@@ -132,6 +164,7 @@ class Mapper {
 
   const Pass& pass_;
   const MapWork& work_;
+  int bit_;
   Pack<T, N> columns_[kArity];
   T sums_[kArity][N] = {};
 };
@@ -139,36 +172,37 @@ class Mapper {
 template <class Pass, class S>
 struct MapShape {
   using Traits = MapTraits<Pass::kSignature>;
-  // With a mask, a thread owns a whole byte of it.
-  static constexpr int kPack = Traits::kMasked ? 8 : kPerVector<S>;
-  // Two 16-byte loads in flight per array. float64 is bound by arithmetic, and gains nothing.
-  static constexpr int kUnroll = Traits::kFlat && kPack == kPerVector<S> && sizeof(S) < 8 ? 2 : 1;
+  using Packs = Mapper<Pass, S, kPerVector<S>>;
+  static constexpr int kArraysRead = Traits::kArity + Traits::kBackward;
+  // An SM needs 32 KB in flight: 32 bytes from each of four blocks' threads, or 48 from three's.
+  // float64 is bound by arithmetic, and gains nothing from a second place.
+  static constexpr int kBatch = sizeof(S) < 8 && kArraysRead < 3 ? 2 : 1;
+  // Tells ptxas how many registers it may take, so that it does not delay loads to save some.
+  static constexpr int kBlocksPerSm = Traits::kFlat || sizeof(S) == 8     ? 0
+                                      : kArraysRead == 3 && Traits::kSums ? 3
+                                                                          : 4;
 };
 
 template <class Pass, class S>
 JAXACTS_OP void MapPacks(const Pass& pass, const MapWork& work, const MapGrid& grid) {
   using Shape = MapShape<Pass, S>;
-  using Packs = Mapper<Pass, S, Shape::kPack>;
-  Packs mapper(pass, work);
-  // A warp takes kUnroll runs of 32 packs.
-  const unsigned in_block = threadIdx.x + threadIdx.x / kWarp * kWarp * (Shape::kUnroll - 1);
-  const int64_t first = uint64_t(blockIdx.x) * unsigned(grid.threads * Shape::kUnroll) + in_block;
+  constexpr int N = kPerVector<S>, kBatch = Shape::kBatch,
+                kLanesPerByte = Shape::Packs::kLanesPerByte;
+  typename Shape::Packs mapper(pass, work, threadIdx.x % kLanesPerByte * N);
   if constexpr (Shape::Traits::kFlat) {
-    typename Packs::Operands in[Shape::kUnroll];
-#pragma unroll
-    for (int u = 0; u < Shape::kUnroll; ++u) {
-      const int64_t pack = first + u * kWarp, at = pack * Shape::kPack;
-      if (pack < grid.packs.value) in[u] = mapper.Load({at, at, pack});
-    }
-#pragma unroll
-    for (int u = 0; u < Shape::kUnroll; ++u) {
-      const int64_t pack = first + u * kWarp, at = pack * Shape::kPack;
-      if (pack < grid.packs.value) mapper.Finish(in[u], {at, at, pack});
-    }
+    // A warp takes kBatch runs of 32 packs.
+    const unsigned in_block = threadIdx.x + threadIdx.x / kWarp * kWarp * (kBatch - 1);
+    const uint64_t pack = uint64_t(blockIdx.x) * unsigned(grid.threads * kBatch) + in_block;
+    const int count = pack + (kBatch - 1) * kWarp < grid.packs.units.value
+                          ? kBatch
+                          : pack < grid.packs.units.value;
+    mapper.template MapBatch<kBatch>(
+        {int64_t(pack * N), int64_t(pack * N), int64_t(pack / kLanesPerByte)},
+        {kWarp * N, kWarp * N, kWarp / kLanesPerByte}, count);
   } else {
-    const Strip strip(work, grid, first, grid.packs);
-    if (strip.group < work.groups)
-      mapper.Walk(strip, strip.unit * Shape::kPack, grid.mask_pitch, strip.unit, 0);
+    const Strip strip(grid.packs, uint64_t(blockIdx.x) * unsigned(grid.threads) + threadIdx.x);
+    mapper.template Walk<kBatch>(strip, grid.packs, strip.unit * N,
+                                 uint64_t(strip.unit) / kLanesPerByte);
   }
 }
 
@@ -177,7 +211,7 @@ JAXACTS_OP void MapSingles(const Pass& pass, const MapWork& work, const MapGrid&
   using Traits = MapTraits<Pass::kSignature>;
   const int64_t index = (blockIdx.x - grid.pack_blocks) * grid.threads + threadIdx.x;
   if (index >= grid.single_threads) return;
-  const Strip strip(work, grid, index, grid.singles);
+  const Strip strip(grid.singles, index);
   const int64_t unit = grid.first_single + (Traits::kFlat ? index : strip.unit);
   int64_t column = unit;
   int count = 1;
@@ -188,17 +222,17 @@ JAXACTS_OP void MapSingles(const Pass& pass, const MapWork& work, const MapGrid&
   }
 #pragma unroll 1
   for (int bit = 0; bit < count; ++bit, ++column) {
-    Mapper<Pass, S, 1> mapper(pass, work);
+    Mapper<Pass, S, 1> mapper(pass, work, bit);
     if constexpr (Traits::kFlat) {
-      mapper.Finish(mapper.Load({column, column, unit}), {column, column, unit}, bit);
+      mapper.template MapBatch<1>({column, column, unit}, {}, 1);
     } else {
-      mapper.Walk(strip, column, grid.mask_pitch, unit, bit);
+      mapper.template Walk<1>(strip, grid.singles, column, unit);
     }
   }
 }
 
 template <class Pass, class S>
-__global__ void __launch_bounds__(kMaxMapThreads)
+__global__ void __launch_bounds__(kMaxMapThreads, MapShape<Pass, S>::kBlocksPerSm)
     Elementwise(const Pass pass, const MapWork work, const MapGrid grid) {
   if (blockIdx.x < grid.pack_blocks) {
     MapPacks<Pass, S>(pass, work, grid);
@@ -210,9 +244,12 @@ __global__ void __launch_bounds__(kMaxMapThreads)
 template <class S, class Pass>
 const char* LaunchMap(const Pass& pass, const MapWork& work, void* stream) {
   using Shape = MapShape<Pass, S>;
+  using Traits = typename Shape::Traits;
   const MapGrid grid =
-      PlanMap(work, {Shape::kPack, Shape::kUnroll, Shape::Traits::kMasked, Shape::Traits::kSums});
-  return Launch(Elementwise<Pass, S>, grid.blocks, grid.threads, stream, pass, work, grid);
+      PlanMap(work, {kPerVector<S>, Traits::kFlat ? Shape::kBatch : 1, Traits::kMasked,
+                     Traits::kSums, !Traits::kFlat && !Traits::kHasColumns});
+  return Launch<Elementwise<Pass, S>, Shape::Packs::kShuffles>({grid.blocks}, grid.threads, stream,
+                                                               pass, work, grid);
 }
 
 }  // namespace jaxacts

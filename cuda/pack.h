@@ -15,12 +15,12 @@ using Real = std::conditional_t<std::is_same_v<S, double>, double, float>;
 template <class S>
 inline constexpr int kPerVector = 16 / sizeof(S);
 
-// N values that move as whole 16-byte vectors. 16-bit values stay packed, at half the registers.
-template <class S, int N = kPerVector<S>>
+// N values that move as whole 16-byte vectors. They stay as they were loaded until they are used:
+// widening one would wait for its load, and two 16-bit values would no longer share a register.
+template <class S, int N = kPerVector<S>, int kPerWord = sizeof(S) == 2 ? 2 : 1>
 struct Pack {
-  static constexpr int kVectors = N / kPerVector<S>;
-  static constexpr bool kPaired = sizeof(S) == 2;
-  std::conditional_t<kPaired, uint32_t, S> words[kPaired ? N / 2 : N];
+  static constexpr int kVectors = N / kPerVector<S>, kWords = N / kPerWord;
+  std::conditional_t<sizeof(S) == 2, uint32_t, S> words[kWords];
 
   JAXACTS_OP void Load(const S* address) {
     uint4 vectors[kVectors];
@@ -37,8 +37,8 @@ struct Pack {
   }
 
   JAXACTS_OP Real<S> operator[](int i) const {
-    if constexpr (kPaired) {
-      return WidenHalf(words[i / 2], i % 2, S());
+    if constexpr (sizeof(S) == 2) {
+      return WidenHalf(words[i / kPerWord], i % kPerWord, S());
     } else {
       return words[i];
     }
@@ -46,40 +46,29 @@ struct Pack {
 
   JAXACTS_OP void Assign(const Real<S> (&values)[N]) {
 #pragma unroll
-    for (int i = 0; i < N; i += kPaired ? 2 : 1) {
-      if constexpr (kPaired) {
-        words[i / 2] = NarrowPair(values[i], values[i + 1], S());
-      } else {
-        words[i] = values[i];
-      }
-    }
+    for (int i = 0; i < kWords; ++i)
+      words[i] = Word(values[i * kPerWord], values[(i + 1) * kPerWord - 1]);
   }
 
-  // Sets the values whose bits are set in `which`.
-  JAXACTS_OP void Replace(unsigned which, Real<S> value) {
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      if (!(which >> i & 1)) continue;
-      if constexpr (kPaired) {
-        const uint32_t half = i % 2 ? 0xffff0000 : 0xffff;
-        words[i / 2] = (words[i / 2] & ~half) | (NarrowPair(value, value, S()) & half);
-      } else {
-        words[i] = value;
-      }
+  // `high` counts only where two values share a word.
+  static JAXACTS_OP auto Word(Real<S> low, Real<S> high) {
+    if constexpr (sizeof(S) == 2) {
+      return NarrowPair(low, high, S());
+    } else {
+      return low;
     }
   }
 };
 
 // One value, with the same interface.
-template <class S>
-struct Pack<S, 1> {
-  Real<S> value;
+template <class S, int kPerWord>
+struct Pack<S, 1, kPerWord> {
+  S value;
 
-  JAXACTS_OP void Load(const S* address) { value = Real<S>(*address); }
-  JAXACTS_OP void Store(S* address) const { *address = S(value); }
-  JAXACTS_OP Real<S> operator[](int) const { return value; }
-  JAXACTS_OP void Assign(const Real<S> (&values)[1]) { value = values[0]; }
-  JAXACTS_OP void Replace(unsigned which, Real<S> other) { value = which ? other : value; }
+  JAXACTS_OP void Load(const S* address) { value = *address; }
+  JAXACTS_OP void Store(S* address) const { *address = value; }
+  JAXACTS_OP Real<S> operator[](int) const { return Real<S>(value); }
+  JAXACTS_OP void Assign(const Real<S> (&values)[1]) { value = S(values[0]); }
 };
 
 }  // namespace jaxacts

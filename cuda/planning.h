@@ -8,14 +8,15 @@
 namespace jaxacts {
 
 inline constexpr int kWarp = 32;
-inline constexpr int kMaxMapThreads = 512;
-inline constexpr int kMaxRowThreads = 1024;
+inline constexpr int kMaxMapThreads = 256;
+inline constexpr int kMaxRowThreads = 512;  // Which leaves 128 registers for each.
 
 // What `benchmarks/speed.py --suites sweep` varies. Change it only while no program runs.
 struct LaunchParameters {
-  int map_threads = 256;  // In a block of an elementwise kernel.
-  int tile_rows = 8;      // That a thread walks down, where no sums fix their number.
-  int row_threads = 256;  // In a block of short softmax rows, or of one piece of a long row.
+  int map_threads = 256;    // In a block of an elementwise kernel.
+  int tile_rows = 8;        // That a thread walks down, where no sums fix their number.
+  int row_threads = 128;    // In a block of short rows.
+  int enough_blocks = 128;  // With fewer, long rows are cut into splits to fill the GPU.
 };
 
 inline LaunchParameters launch_parameters;

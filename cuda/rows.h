@@ -1,142 +1,257 @@
-// The launcher of the softmax family.
+// The launcher of every row pass.
 //
-// A row that fits in the registers of one team is read once, by one kernel. A team is as small as a
-// part of a warp, so short rows share one. A longer row is cut into pieces, which also lets a few
-// rows fill the GPU: one kernel summarises each piece, a small one merges the summaries, and a
-// third reads the pieces again to map them. Cross-entropy needs the first two forward and only the
-// third backward, so it reads the logits once in each direction at any length.
+// A thread holds its first chunk of a row in registers, with the weights, from the reduction to the
+// results. That is the whole of most rows. Any further chunks are streamed: they are reduced as
+// they come, against a running peak, and read again for the results while the caches still hold
+// them.
+//
+// A very long row, or one of too few to fill the GPU, is cut into splits and takes two launches.
+// The first summarises each split. In the second, each block merges its row's summaries and goes
+// on.
 #pragma once
 
 #include "cuda/launch.h"
-#include "cuda/row_share.h"
-#include "cuda/team.h"
-#include "ops/cross_entropy.h"
+#include "cuda/row_chunk.h"
+#include "cuda/row_peak.h"
+#include "cuda/row_reduce.h"
 
 namespace jaxacts {
 
-enum class Stage { kWholeRow, kSummarize, kMapPiece };
+enum class RowStage { kWhole, kSummarize, kFromSummaries };
 
-template <class T>
-struct Summary {
-  Peak<T> peak;
-  Sums<T> sums;
+// A pass's view of one row's entries in the per-row arrays; see ops/row_pass.h.
+template <class S>
+struct PerRowArrays {
+  using T = Real<S>;
+  const RowWork& work;
+  int64_t row, row_offset;
+  bool writes;
+
+  JAXACTS_OP T Operand(int i) const { return static_cast<const T*>(work.operands[i])[row]; }
+  JAXACTS_OP int32_t Position(int i) const {
+    return static_cast<const int32_t*>(work.operands[i])[row];
+  }
+  JAXACTS_OP void SetResult(int i, T value) const {
+    if (writes) static_cast<T*>(work.results[i])[row] = value;
+  }
+  JAXACTS_OP bool Contains(int32_t position) const { return uint64_t(position) < work.length; }
+  JAXACTS_OP T At(int32_t position) const {
+    if (!Contains(position)) return 0;
+    return T(static_cast<const S*>(work.x)[row_offset + position * work.inner]);
+  }
+  JAXACTS_OP bool HasWhere() const { return work.where != nullptr; }
 };
 
-// A row's pieces have one each. Merging leaves that of the whole row in the first.
-template <class T>
-JAXACTS_OP Summary<T>* Summaries(const RowWork& work, int64_t row) {
-  return reinterpret_cast<Summary<T>*>(static_cast<T*>(work.scratch) + row * work.scratch_size);
-}
-
-template <class S>
-JAXACTS_OP void WriteLoss(const RowWork& work, const RowGrid& grid, int64_t row,
-                          Summary<Real<S>> summary) {
-  const CrossEntropyRow<Real<S>> loss{work, row};
-  const S* x = static_cast<const S*>(work.x) + RowStart(work, grid, row);
-  const Real<S> logit = loss.IsClass() ? Real<S>(x[loss.Label() * work.inner]) : 0;
-  loss.Write(summary.peak.x, summary.sums.weight, logit);
-}
-
-template <class Pass, class S, class Layout>
-__global__ void __launch_bounds__(kMaxRowThreads)
-    Rows(const __grid_constant__ RowWork work, const RowGrid grid, const Stage stage) {
-  using T = Real<S>;
-  __shared__ Sums<T> shared[Layout::kPack > 1 ? kWarp : kMaxRowThreads];
-  const Team team = grid.team;
-  // The second read starts with what the first left in the L2 cache.
-  const unsigned block = stage == Stage::kMapPiece ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
-  const auto [block_of_rows, piece] = Divide(block, grid.pieces);
-  const Seat seat(team);
-  const int64_t row = block_of_rows * team.rows_per_block + seat.row;
-  const bool exists = row < work.outer * work.inner, leads = exists && seat.rank == 0;
-  const RowShare<Pass, S, Layout> share(work, grid, row, exists, piece, seat.rank);
-
-  if constexpr (!Pass::kReduces) {
-    if (!exists) return;
-    const CrossEntropyRow<T> loss{work, row};
-    share.Write(typename Pass::Row{loss.At(work.peak), loss.Scale()});
-    if (loss.IsClass() && share.Holds(loss.Label())) {
-      const int64_t at = RowStart(work, grid, row) + loss.Label() * work.inner;
-      static_cast<S*>(work.out)[at] = S(loss.AtLabel(T(static_cast<const S*>(work.x)[at])));
-    }
-  } else {
-    Summary<T> summary{};
-    if (stage != Stage::kMapPiece) {
-      summary.peak = TeamPeak<Pass>(team, share.FindPeak(), shared);
-      summary.sums = TeamSums(team, share.Accumulate(summary.peak), shared);
-    } else if (exists) {
-      summary = *Summaries<T>(work, row);
-    }
-    if (stage == Stage::kSummarize) {
-      if (leads) Summaries<T>(work, row)[piece] = summary;
-    } else if constexpr (Pass::kMaps) {
-      share.Write(Pass::Finish(summary.peak, summary.sums));
-    } else if (leads) {
-      WriteLoss<S>(work, grid, row, summary);
-    }
-  }
-}
-
+// What is known of a part of a row.
 template <class Pass, class S>
-__global__ void __launch_bounds__(kMaxRowThreads)
-    MergePieces(const __grid_constant__ RowWork work, const RowGrid grid) {
+struct RowSummary {
+  PeakFinder<Pass, S> peak;
+  typename Pass::Sums sums = NoSums<Real<S>, typename Pass::Sums>();
+};
+
+// What one thread does.
+template <class Pass, class S, class Layout>
+class RowThread {
   using T = Real<S>;
-  __shared__ Sums<T> shared[kWarp];
-  const Team team = grid.mergers;
-  const Seat seat(team);
-  const int64_t row = int64_t(blockIdx.x) * team.rows_per_block + seat.row;
-  const bool exists = row < work.outer * work.inner;
-  Summary<T>* summaries = Summaries<T>(work, exists ? row : 0);
-  const int64_t end = exists ? grid.pieces.value : 0;
-  Summary<T> all{LowestPeak<T>(), {}};
-#pragma unroll 1
-  for (int64_t i = seat.rank; i < end; i += team.size) {
-    all.peak = Higher<Pass>(all.peak, summaries[i].peak);
+  using Traits = RowTraits<Pass>;
+  using Summary = RowSummary<Pass, S>;
+  using Finder = PeakFinder<Pass, S>;
+  static constexpr int kRows = Layout::kRows;
+  static constexpr bool kMayLieAbreast = !Layout::kIsContiguous;
+  using Peaks = ByRow<Peak<T>, kRows>;
+
+ public:
+  // Packs in the chunk that is held, and in one that is streamed for the sums or for the results.
+  static constexpr int kHeld = Layout::kHeldPacks, kReread = kHeld / 2;
+  static constexpr int kStreamed = Traits::kReadsSecond && sizeof(S) < 8 ? kHeld / 2 : kHeld;
+
+  JAXACTS_OP RowThread(const Pass& pass, const RowWork& work, const RowGrid& grid)
+      : pass_(pass),
+        work_(work),
+        grid_(grid),
+        place_(grid, kMayLieAbreast, kRows),
+        context_{pass, work, grid, place_.row, Layout(work, grid, place_)} {}
+
+  JAXACTS_OP void MapOnly() const {
+    if (!place_.exists) return;
+    Chunk<kHeld, true> held(context_, 0);
+    const auto rows = ForEachRow<kRows>([&](int row) { return pass_.Start(Arrays(row)); });
+    const auto peaks = ForEachRow<kRows>([&](int row) { return Peak<T>{rows.of[row].peak, 0}; });
+    held.template Write<true>(rows, peaks);
+    WriteStreamed(rows, peaks);
   }
-  all.peak = TeamPeak<Pass>(team, all.peak, shared);
-#pragma unroll 1
-  for (int64_t i = seat.rank; i < end; i += team.size) {
-    all.sums = all.sums + Pass::Rebase(summaries[i].sums, summaries[i].peak, all.peak);
+
+  JAXACTS_OP void Reduce(RowStage stage) {
+    using Sums = typename Pass::Sums;
+    // Each reduction has its own memory, so that no barrier is needed between them.
+    struct Partials {
+      ByRow<Finder, kRows> peaks[kPartials<kMayLieAbreast>];
+      ByRow<Sums, kRows> sums[kPartials<kMayLieAbreast>];
+    };
+    Partials& shared = SharedMemory<Partials>();
+
+    const bool from_summaries = stage == RowStage::kFromSummaries;
+    if (from_summaries && !Traits::kMaps) context_.layout.steps = 0;
+    const bool has_more = from_summaries || context_.layout.steps > kHeld;
+    ByRow<Summary, kRows> more;
+    if (has_more) more = from_summaries ? MergeSummaries() : SummarizeStreamed();
+
+    Chunk<kHeld, true> held(context_, 0);
+    auto finders = ForEachRow<kRows>([&](int row) { return more.of[row].peak; });
+    held.Raise(finders);
+    finders = ReduceRow<kMayLieAbreast>(grid_, finders, shared.peaks, [](auto a, auto b) {
+      return ForEachRow<kRows>([&](int row) { return a.of[row].Merge(b.of[row]); });
+    });
+    const Peaks peaks = PeaksOf(finders);
+
+    auto sums = held.template Accumulate<Sums>(peaks);
+    if (has_more) {
+      KeepBranch();
+      const auto rebased =
+          ForEachRow<kRows>([&](int row) { return Rebased(more.of[row], peaks.of[row]); });
+      sums = from_summaries ? rebased : AddSums<T>(sums, rebased);
+    }
+    sums = ReduceRow<kMayLieAbreast>(grid_, sums, shared.sums,
+                                     [](auto a, auto b) { return AddSums<T>(a, b); });
+
+    const bool is_last_stage = stage != RowStage::kSummarize;
+    if (!place_.exists) return;
+    if constexpr (Traits::kMaps) {
+      if (is_last_stage) {
+        const auto rows = ForEachRow<kRows>(
+            [&](int row) { return pass_.Finish(peaks.of[row], sums.of[row], Arrays(row)); });
+        held.template Write<false>(rows, peaks);
+        return WriteStreamed(rows, peaks);
+      }
+    }
+    if (place_.rank != 0) return;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      if (!is_last_stage) {
+        Summaries(row)[blockIdx.y] = {finders.of[row], sums.of[row]};
+      } else if constexpr (!Traits::kMaps) {
+        pass_.Finish(peaks.of[row], sums.of[row], Arrays(row));
+      }
+    }
   }
-  all.sums = TeamSums(team, all.sums, shared);
-  if (!exists || seat.rank != 0) return;
-  if constexpr (Pass::kMaps) {
-    summaries[0] = all;
+
+ private:
+  template <int kSteps, bool kBeginsAtStepZero = false>
+  using Chunk = RowChunk<Pass, S, Layout, kSteps, kBeginsAtStepZero>;
+
+  JAXACTS_OP PerRowArrays<S> Arrays(int row) const {
+    return {work_, place_.row + row, context_.layout.row_offset + row,
+            place_.rank == 0 && blockIdx.y == 0};
+  }
+
+  JAXACTS_OP Summary* Summaries(int row) const {
+    return reinterpret_cast<Summary*>(static_cast<T*>(work_.scratch) +
+                                      (place_.row + row) * work_.scratch_size);
+  }
+
+  static JAXACTS_OP Peaks PeaksOf(const ByRow<Finder, kRows>& finders) {
+    return ForEachRow<kRows>([&](int row) { return finders.of[row].Get(); });
+  }
+
+  JAXACTS_OP auto Rebased(const Summary& summary, Peak<T> peak) const {
+    return pass_.Rebase(summary.sums, summary.peak.Get(), peak);
+  }
+
+  JAXACTS_OP auto SummarizeStreamed() const {
+    ByRow<Summary, kRows> all;
+#pragma unroll 1
+    for (int step = kHeld; step < context_.layout.steps; step += kStreamed) {
+      Chunk<kStreamed> chunk(context_, step);
+      auto finders = ForEachRow<kRows>([&](int row) { return all.of[row].peak; });
+      chunk.Raise(finders);
+      const Peaks peaks = PeaksOf(finders);
+      const auto sums = chunk.template Accumulate<typename Pass::Sums>(peaks);
+      all = ForEachRow<kRows>([&](int row) {
+        return Summary{finders.of[row],
+                       AddSums<T>(Rebased(all.of[row], peaks.of[row]), sums.of[row])};
+      });
+    }
+    return all;
+  }
+
+  // This thread's part of them. Finding the peak first rebases each only once.
+  JAXACTS_OP auto MergeSummaries() const {
+    const int end = place_.exists ? grid_.splits : 0;
+    return ForEachRow<kRows>([&](int row) {
+      Summary merged;
+#pragma unroll 1
+      for (int i = place_.rank; i < end; i += grid_.threads_per_row) {
+        merged.peak = merged.peak.Merge(Summaries(row)[i].peak);
+      }
+#pragma unroll 1
+      for (int i = place_.rank; i < end; i += grid_.threads_per_row) {
+        merged.sums = AddSums<T>(merged.sums, Rebased(Summaries(row)[i], merged.peak.Get()));
+      }
+      return merged;
+    });
+  }
+
+  template <class Rows>
+  JAXACTS_OP void WriteStreamed(const Rows& rows, const Peaks& peaks) const {
+#pragma unroll 1
+    for (int step = kHeld; step < context_.layout.steps; step += kReread) {
+      Chunk<kReread>(context_, step).template Write<true>(rows, peaks);
+    }
+  }
+
+  const Pass& pass_;
+  const RowWork& work_;
+  const RowGrid& grid_;
+  const RowPlace place_;
+  RowContext<Pass, Layout> context_;
+};
+
+template <class Pass, class S, class Layout>
+__global__ void __launch_bounds__(kMaxRowThreads, 1)
+    Rows(const Pass pass, const __grid_constant__ RowWork work, const RowGrid grid,
+         const RowStage stage) {
+  RowThread<Pass, S, Layout> thread(pass, work, grid);
+  if constexpr (RowTraits<Pass>::kReduces) {
+    thread.Reduce(stage);
   } else {
-    WriteLoss<S>(work, grid, row, all);
+    thread.MapOnly();
   }
 }
 
-template <class Pass, class S, class Layout>
-const char* LaunchRowsAs(const RowWork& work, void* stream) {
-  constexpr bool kReadsTwice = Pass::kReduces && Pass::kMaps;
-  const RowGrid grid = PlanRows(work, Layout::kPack, kRowSteps<Pass, Layout>, kReadsTwice);
-  const int64_t rows = work.outer * work.inner;
-  const auto launch = [&](Stage stage) {
-    const int64_t blocks = CeilDiv(rows, grid.team.rows_per_block) * grid.pieces.value;
-    return Launch<Pass::kReduces>(Rows<Pass, S, Layout>, blocks, grid.team.block, stream, work,
-                                  grid, stage);
+template <class S, class Layout, class Pass>
+const char* LaunchRowsAs(const Pass& pass, const RowWork& work, void* stream) {
+  using Traits = RowTraits<Pass>;
+  using Thread = RowThread<Pass, S, Layout>;
+  // Each streamed chunk may rescale the sums, which costs the error of one exponential.
+  RowKind kind{.is_contiguous = Layout::kIsContiguous,
+               .rows_per_thread = Layout::kRows,
+               .pack = Layout::kPack / Layout::kRows,
+               .held_packs = Thread::kHeld,
+               .streamed_packs = Thread::kStreamed,
+               .most_streamed_chunks = sizeof(S) == 8 ? 16 : 8,
+               .reduces = Traits::kReduces,
+               .maps = Traits::kMaps};
+  if constexpr (Traits::kReduces) kind.summary_size = sizeof(RowSummary<Pass, S>) / sizeof(Real<S>);
+  RowGrid grid;
+  if (const char* error = PlanRows(work, kind, grid)) return error;
+  const auto launch = [&](RowStage stage, int splits) {
+    const Blocks blocks{CeilDiv(grid.rows, grid.rows_per_block), splits};
+    return Launch<Rows<Pass, S, Layout>, Traits::kReduces>(blocks, grid.threads, stream, pass, work,
+                                                           grid, stage);
   };
-  if constexpr (Pass::kReduces) {
-    if (grid.pieces.value > 1) {
-      if (grid.pieces.value * kSummarySize > work.scratch_size)
-        return "the scratch buffer is too small for these rows";
-      if (const char* error = launch(Stage::kSummarize)) return error;
-      const char* error =
-          Launch<true>(MergePieces<Pass, S>, CeilDiv(rows, grid.mergers.rows_per_block),
-                       grid.mergers.block, stream, work, grid);
-      return error != nullptr || !Pass::kMaps ? error : launch(Stage::kMapPiece);
-    }
-  }
-  return launch(Stage::kWholeRow);
+  if (!Traits::kReduces || grid.splits == 1) return launch(RowStage::kWhole, grid.splits);
+  if (const char* error = launch(RowStage::kSummarize, grid.splits)) return error;
+  return launch(RowStage::kFromSummaries, Traits::kMaps ? grid.splits : 1);
 }
 
-template <class Pass, class S>
-const char* LaunchRows(const RowWork& work, void* stream) {
-  if (RowsTakePacks(work, kPerVector<S>)) {
-    return LaunchRowsAs<Pass, S, Contiguous<S>>(work, stream);
+template <class S, class Pass>
+const char* LaunchRows(const Pass& pass, const RowWork& work, void* stream) {
+  if (RowsAreContiguous(work, kPerVector<S>))
+    return LaunchRowsAs<S, Contiguous<S>>(pass, work, stream);
+  if constexpr (sizeof(S) == 2) {
+    if (RowsComeInPairs(work)) return LaunchRowsAs<S, Strided<S, 2>>(pass, work, stream);
   }
-  return LaunchRowsAs<Pass, S, Strided<S>>(work, stream);
+  return LaunchRowsAs<S, Strided<S, 1>>(pass, work, stream);
 }
 
 }  // namespace jaxacts

@@ -29,6 +29,13 @@ size_t Call::Choice(std::string_view name, std::initializer_list<std::string_vie
   throw BadCall(message);
 }
 
+const double* Call::Parameters(std::string_view function, int count) const {
+  const auto parameters = Attribute("parameters", ffi::Span<const double>());
+  if (parameters.size() == size_t(count)) return parameters.begin();
+  throw BadCall(std::string(function) + " takes " + std::to_string(count) +
+                " parameters, but got " + std::to_string(parameters.size()));
+}
+
 Buffer Call::InMemoryOrder(ffi::AnyBuffer buffer, const char* role) const {
   const Dims logical(buffer.dimensions().begin(), buffer.dimensions().end());
   Dims dims = logical;

@@ -48,6 +48,9 @@ class Call {
   // The position in `choices` of a string attribute, whose default is the first.
   size_t Choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
 
+  // The `count` numbers that `function` takes. They last as long as the call.
+  const double* Parameters(std::string_view function, int count) const;
+
   // These take the buffers in turn. The first operand sets the dtype and shape of the others.
   Buffer NextOperand(const char* role);
   Buffer NextResult(const char* role);

@@ -53,12 +53,7 @@ Job<MapWork> DecodeMap(Call& call, Direction direction) {
   const size_t rank = x.dims.size();
 
   MapWork work;
-  const auto parameters = call.Attribute("parameters", ffi::Span<const double>());
-  if (parameters.size() != size_t(kernel.parameters)) {
-    throw BadCall(std::string(function) + " takes " + std::to_string(kernel.parameters) +
-                  " parameters, but got " + std::to_string(parameters.size()));
-  }
-  work.parameters = parameters.begin();
+  work.parameters = call.Parameters(function, kernel.parameters);
 
   Dims y_dims = x.dims;
   size_t row_axis = 0;

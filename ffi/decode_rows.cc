@@ -1,4 +1,4 @@
-// The calls of the softmax family.
+// The calls of the row kernels.
 #include "ffi/call.h"
 
 namespace jaxacts {
@@ -10,7 +10,8 @@ const RowKernel& Find(std::string_view function, Direction direction, Save save,
   if (direction == Direction::kForward) save = Save::kInput;
   for (auto entry = begin; entry != end; ++entry) {
     const RowKernel& kernel = entry->second;
-    if (kernel.direction == direction && kernel.save == save && kernel.dtype == dtype)
+    if (kernel.signature.direction == direction && kernel.signature.save == save &&
+        kernel.dtype == dtype)
       return kernel;
   }
   throw BadCall(std::string(function) + " has no kernel for this direction and save");
@@ -48,30 +49,32 @@ Job<RowWork> DecodeRows(Call& call, Direction direction) {
   const auto save = Save(call.Choice("save", {"input", "output"}));
   const Buffer x = call.NextOperand("x");
   const RowKernel& kernel = Find(function, direction, save, KernelDtype(x.dtype));
+  const RowSignature& signature = kernel.signature;
   const size_t rank = x.dims.size(), axis = call.Attribute<int64_t>("axis");
   if (axis >= rank) throw BadCall("'axis' is out of range for x");
-  const bool backward = direction == Direction::kBackward, is_loss = function == "cross_entropy";
   const ffi::DataType real = Arithmetic(x.dtype);
   const Dims per_row = With(x.dims, axis, 1);
 
   RowWork work;
+  work.parameters = call.Parameters(function, kernel.parameters);
   work.x = x.data;
   work.outer = Product(x.dims, 0, axis);
   work.length = x.dims[axis];
   work.inner = Product(x.dims, axis + 1, rank);
-  if (is_loss) {
-    if (work.length == 0) throw BadCall("cross_entropy needs at least one class");
-    work.labels = static_cast<const int32_t*>(call.Operand("labels", ffi::S32, per_row));
-    const auto take = backward ? &Call::Operand : &Call::Result;
-    if (!backward) work.loss = call.Result("loss", real, per_row);
-    work.peak = (call.*take)("peak", real, per_row);
-    work.total = (call.*take)("total", real, per_row);
-    if (backward) work.loss = call.Operand("dloss", real, per_row);
-  } else if (backward) {
-    work.dy = call.Operand("dy", x.dtype, x.dims);
+  if (signature.second) work.second = call.Operand(signature.second, x.dtype, x.dims);
+  for (int i = 0; i < kMaxPerRowArrays && signature.operands[i].name; ++i) {
+    const auto [name, is_position] = signature.operands[i];
+    if (is_position && work.length > INT32_MAX) {
+      throw BadCall(std::string("the rows are too long for int32 ") + name);
+    }
+    work.operands[i] = call.Operand(name, is_position ? ffi::S32 : real, per_row);
   }
   if (call.HasOperand()) DescribeWhere(call.NextOperand("where"), x.dims, axis, work);
-  if (backward || !is_loss) work.out = call.Result(backward ? "dx" : "y", x.dtype, x.dims);
+  if (signature.out) work.out = call.Result(signature.out, x.dtype, x.dims);
+  for (int i = 0; i < kMaxPerRowArrays && signature.results[i].name; ++i) {
+    if (work.length == 0) throw BadCall(std::string(function) + " needs rows that are not empty");
+    work.results[i] = call.Result(signature.results[i].name, real, per_row);
+  }
   if (call.HasResult()) {
     const Buffer scratch = call.NextResult("scratch");
     if (scratch.dims.size() == rank) work.scratch_size = scratch.dims[axis];

@@ -34,7 +34,7 @@ inline nb::list DescribeKernels(const KernelTable& table) {
     entry["columns"] = kColumns[int(signature.columns)];
   }
   for (const auto& [function, kernel] : table.rows)
-    add("rows", kernel, kernel.direction, kernel.save);
+    add("rows", kernel, kernel.signature.direction, kernel.signature.save);
   return described;
 }
 

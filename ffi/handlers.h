@@ -45,6 +45,8 @@ class Handler {
     const auto run = [](auto context, ffi::RemainingArgs operands, ffi::RemainingRets results,
                         ffi::Dictionary attributes) {
       return Checked(Call(operands, results, attributes), [&](const auto& job) {
+        // Inside a command buffer, XLA puts an empty node in the place of a call that launches
+        // nothing.
         const char* error = job.run ? job.run(job.work, Platform::Pointer(context)) : nullptr;
         if (error == nullptr) return ffi::Error::Success();
         return ffi::Error::Internal(std::string("jaxacts: the kernel could not be launched: ") +

@@ -106,14 +106,23 @@ void AddFamilies(KernelTable& table, std::tuple<Families...>*) {
   (AddFamily<Backend>(table, Families()), ...);
 }
 
+// A row pass that has parameters takes them in its constructor.
 template <class Backend, class Pass>
-void AddRowKernel(KernelTable& table, Save save = Pass::kSave) {
-  table.Add(RowKernel{Pass::kName, Pass::kDirection, save, Backend::kDtype,
-                      Backend::template Rows<Pass>});
+void AddRowKernel(KernelTable& table, Save save = Pass::kSignature.save) {
+  using T = typename Backend::Real;
+  static constexpr int kParameters = kParameterCount<Pass, T>;
+  const auto run = [](const RowWork& work, void* context) {
+    return Backend::Rows(
+        Construct<Pass, T>(work.parameters, std::make_index_sequence<kParameters>()), work,
+        context);
+  };
+  RowKernel kernel{Pass::kName, Pass::kSignature, Backend::kDtype, kParameters, run};
+  kernel.signature.save = save;
+  table.Add(kernel);
 }
 
 // Backend has Real, the type that its arithmetic runs in, kDtype, Map(pass, work, context) and
-// Rows<Pass>(work, context).
+// Rows(pass, work, context).
 template <class Backend>
 void AddKernels(KernelTable& table) {
   using T = typename Backend::Real;

@@ -1,65 +1,69 @@
-// The passes of the cross-entropy, and what a row adds to them.
+// The passes of the cross-entropy with integer labels.
 #pragma once
 
-#include "ops/indexing.h"
+#include "ops/exp_sum.h"
 #include "ops/row_pass.h"
 
 namespace jaxacts {
 
-// The launchers write the loss themselves, with CrossEntropyRow.
+// `value` for a row that counts, 0 for one that is ignored or wholly excluded, and NaN for one
+// whose label is no class.
+template <class T>
+JAXACTS_OP T IfLabelled(T value, Position<T> label, T total, const auto& arrays) {
+  constexpr int kIgnoredLabel = -1;
+  const T checked = Select(arrays.Contains(label), value, T(kNan));
+  const T counted = arrays.HasWhere() ? Select(total == T(0), T(0), checked) : checked;
+  return Select(label == PositionLike(T(), kIgnoredLabel), T(0), counted);
+}
+
 template <class T>
 struct CrossEntropyForward : RowPass<T> {
   static constexpr char kName[] = "cross_entropy";
-  static constexpr bool kMaps = false;
+  enum Operands { kLabels };
+  enum Results { kLoss, kPeak, kTotal };
+  static constexpr RowSignature kSignature{.operands = {{"labels", true}},
+                                           .results = {{"loss"}, {"peak"}, {"total"}}};
+  using Sums = ExpSum<T>;
+
+  static JAXACTS_OP void Accumulate(Sums& sums, RowElement<T> e, Peak<T>) { sums.Add(e.weight); }
+  static JAXACTS_OP Sums Rebase(Sums sums, Peak<T> from, Peak<T> to) {
+    return sums.Scaled(Exponential(from.x - to.x));
+  }
+  static JAXACTS_OP void Finish(Peak<T> peak, Sums sums, const auto& arrays) {
+    const Position<T> label = arrays.Position(kLabels);
+    const T loss = (peak.x - arrays.At(label)) + sums.Log();
+    arrays.SetResult(kLoss, IfLabelled(loss, label, sums.Total(), arrays));
+    arrays.SetResult(kPeak, peak.x);
+    arrays.SetResult(kTotal, sums.Total());
+  }
 };
 
-// dx = dy p. The launchers then write the label's element again, with CrossEntropyRow::AtLabel.
+// dx = dloss (p - 1) at the label, and dloss p elsewhere.
 template <class T>
 struct CrossEntropyBackward : RowPass<T> {
   static constexpr char kName[] = "cross_entropy";
-  static constexpr Direction kDirection = Direction::kBackward;
-  static constexpr bool kReduces = false;
+  enum Operands { kLabels, kPeak, kTotal, kDloss };
+  static constexpr RowSignature kSignature{
+      .direction = Direction::kBackward,
+      .operands = {{"labels", true}, {"peak"}, {"total"}, {"dloss"}},
+      .out = "dx"};
   struct Row {
-    T peak, scale;
+    T peak, dloss, scale;
+    Position<T> label;
   };
-  static JAXACTS_OP T Map(T, T weight, T, Row row) {
-    // An ignored row has gradient 0 even if it holds a NaN.
-    return Select(row.scale == T(0), T(0), weight * row.scale);
+
+  static JAXACTS_OP Row Start(const auto& arrays) {
+    const Position<T> label = arrays.Position(kLabels);
+    const T total = arrays.Operand(kTotal), given = arrays.Operand(kDloss);
+    const T dloss = Select(given == T(0), T(0), IfLabelled(given, label, total, arrays));
+    return {arrays.Operand(kPeak), dloss, dloss * RefinedRcp(total), label};
   }
-};
-
-// One row's part in the cross-entropy. R is float or double.
-template <class R>
-struct CrossEntropyRow {
-  const RowWork& work;
-  int64_t row;
-
-  JAXACTS_OP int32_t Label() const { return work.labels[row]; }
-  JAXACTS_OP bool IsClass() const { return Label() >= 0 && Label() < work.length; }
-  JAXACTS_OP R& At(void* array) const { return static_cast<R*>(array)[row]; }
-  JAXACTS_OP bool IsIgnored(R total) const {
-    return Label() == kIgnoredLabel || (work.where != nullptr && total == 0);
+  static JAXACTS_OP T Map(RowElement<T> e, Row row) {
+    // A row without a cotangent has gradient 0 even if it holds a NaN.
+    return Select(row.dloss == T(0), T(0), Fma(e.weight, row.scale, MapExcluded(e.position, row)));
   }
-
-  // `logit` is x at the label, or anything if that is no class.
-  JAXACTS_OP void Write(R peak, R total, R logit) const {
-    At(work.peak) = peak;
-    At(work.total) = total;
-    At(work.loss) = IsIgnored(total) ? R(0) : IsClass() ? (peak - logit) + Ln(total) : R(kNan);
-  }
-
-  JAXACTS_OP R Cotangent() const {
-    return IsIgnored(At(work.total)) ? R(0) : IsClass() ? At(work.loss) : R(kNan);
-  }
-  JAXACTS_OP R Scale() const { return Cotangent() == 0 ? R(0) : Cotangent() / At(work.total); }
-
-  // The gradient at the label, whose logit is given: dy (p - 1).
-  JAXACTS_OP R AtLabel(R logit) const {
-    const bool kept =
-        work.where == nullptr ||
-        work.where[BroadcastOffset(work.where_rows, row) + Label() * work.where_stride];
-    const bool counts = kept && Scale() != 0;
-    return (counts ? Exponential(logit - At(work.peak)) * Scale() : 0) - Cotangent();
+  static JAXACTS_OP T MapExcluded(Position<T> position, Row row) {
+    return Select(position == row.label, -row.dloss, T(0));
   }
 };
 

@@ -8,7 +8,7 @@
 namespace jaxacts {
 
 JAXACTS_SETUP int64_t Smaller(int64_t a, int64_t b) { return a < b ? a : b; }
-JAXACTS_SETUP int64_t Larger(int64_t a, int64_t b) { return a > b ? a : b; }
+JAXACTS_SETUP int Least(int a, int b) { return a < b ? a : b; }
 
 struct Division {
   int64_t quotient, remainder;

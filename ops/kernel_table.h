@@ -21,11 +21,10 @@ struct MapKernel {
 
 struct RowKernel {
   const char* function;
-  Direction direction;
-  Save save;
+  RowSignature signature;
   Dtype dtype;
+  int parameters;
   const char* (*run)(const RowWork&, void* context);
-  int parameters = 0;
 };
 
 // A backend's kernels by the name of their function.

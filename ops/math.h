@@ -59,6 +59,13 @@ JAXACTS_OP T Exponential(T x) {
   return Exp2(x * T(kLog2E));
 }
 
+// For a normal x, within rounding of 1 / x, and so exact for a power of two. NaN for 0.
+template <class T>
+JAXACTS_OP T RefinedRcp(T x) {
+  const T estimate = Rcp(x);
+  return Fma(estimate, Fma(-x, estimate, T(1)), estimate);
+}
+
 // Exponential's error grows with |x|, as if x had been rounded. This one's does not. For x <= 0.
 template <class T>
 JAXACTS_OP T TightExponential(T x) {

@@ -1,59 +1,56 @@
-// What the passes of the softmax family have in common. Each sees a row three times:
+// A row pass is the mathematics of one kernel that works on whole rows. It knows no layout.
 //
-//   1. Raise finds its Peak.
-//   2. Accumulate adds up its Sums from each element's Weight, which is relative to that peak.
-//   3. Map turns each element into a result, given the Row that Finish makes of the two.
+// A launcher finds the row's peak, which is its largest x, and then calls the pass's members:
 //
-// A launcher may take the first two steps on pieces of a row, and Rebase their sums onto one peak.
-// An element that `where` excludes is read as (kExcluded, 0) and written as kExcludedResult.
+//   Weight(x, peak)                      a number for each element, computed once where it can be
+//   Accumulate(sums, element, peak)      adds an element to the pass's Sums
+//   Rebase(sums, from, to)               moves the Sums of a part of the row onto a higher peak,
+//                                        after which the parts' Sums merge by addition
+//   Finish(peak, sums, arrays)           writes the per-row results, and returns a Row
+//   Map(element, row)                    gives an element's result
+//
+// A pass without an `out` has no Map. One without Sums has Start(arrays) in the place of Finish,
+// and its Row says what the peak is. Its parameters are its constructor's arguments.
+//
+// `arrays` gives the row's entries in the per-row arrays, by their place in the signature:
+// Operand(i), Position(i) and SetResult(i, value). It also has Contains(position), At(position),
+// which is x there or else 0, and HasWhere().
+//
+// An element that `where` excludes is read as x = kExcludedX and second = 0, and its result is
+// MapExcluded(position, row). Launchers also pad a row with such elements.
 #pragma once
 
 #include "ops/math.h"
-#include "ops/signature.h"
+#include "ops/row_work.h"
 
 namespace jaxacts {
 
-// The largest x, and the cotangent there.
+// What holds a position in a row where T holds a value: an int32, or a vector of them.
+template <class T>
+using Position = decltype(PositionLike(T(), 0));
+
+template <class T>
+struct RowElement {
+  T x, second, weight;
+  Position<T> position;
+};
+
+// `second` is the second operand at the peak, for a pass with kNeedsSecondAtPeak.
 template <class T>
 struct Peak {
-  T x, dy;
+  T x, second;
 };
 
-template <class T>
-struct Sums {
-  T weight, cotangent;
-};
-
-// Finite, so that a piece that holds nothing but -inf has weights of 0 and not NaN.
+// Finite, so that a part of a row that holds nothing but -inf has weights of 0 and not NaN.
 template <class T>
 JAXACTS_OP Peak<T> LowestPeak() {
   return {T(-kLargest<T>), T(0)};
 }
 
-template <class T>
-JAXACTS_OP Sums<T> operator+(Sums<T> a, Sums<T> b) {
-  return {a.weight + b.weight, a.cotangent + b.cotangent};
-}
-
-// What a pass does unless it says otherwise.
-template <class T>
-struct RowPass {
-  static constexpr Direction kDirection = Direction::kForward;
-  static constexpr Save kSave = Save::kInput;
-  static constexpr bool kReadsDy = false, kPeakHasDy = false, kReduces = true, kMaps = true;
-  static constexpr double kExcluded = -kInfinity, kExcludedResult = 0;
-
-  static JAXACTS_OP T Weight(T x, T peak) { return Exponential(x - peak); }
-  static JAXACTS_OP Sums<T> Accumulate(T weight, T, Peak<T>) { return {weight, T(0)}; }
-  static JAXACTS_OP Sums<T> Rebase(Sums<T> sums, Peak<T> from, Peak<T> to) {
-    return {sums.weight * Weight(from.x, to.x), sums.cotangent};
-  }
-};
-
 template <class Pass, class T>
-JAXACTS_OP Peak<T> Raise(Peak<T> peak, T x, T dy) {
-  if constexpr (Pass::kPeakHasDy) {
-    return {Max(x, peak.x), Select(x > peak.x, dy, peak.dy)};
+JAXACTS_OP Peak<T> Raise(Peak<T> peak, T x, T second) {
+  if constexpr (Pass::kNeedsSecondAtPeak) {
+    return {Max(x, peak.x), Select(x > peak.x, second, peak.second)};
   } else {
     return {Max(x, peak.x), T(0)};
   }
@@ -62,9 +59,58 @@ JAXACTS_OP Peak<T> Raise(Peak<T> peak, T x, T dy) {
 // Symmetric even at a tie, so that two threads that swap their peaks end up with the same one.
 template <class Pass, class T>
 JAXACTS_OP Peak<T> Higher(Peak<T> a, Peak<T> b) {
-  const Peak<T> raised = Raise<Pass>(a, b.x, b.dy);
-  if constexpr (Pass::kPeakHasDy) return {raised.x, Select(a.x == b.x, Max(a.dy, b.dy), raised.dy)};
+  const Peak<T> raised = Raise<Pass>(a, b.x, b.second);
+  if constexpr (Pass::kNeedsSecondAtPeak) {
+    return {raised.x, Select(a.x == b.x, Max(a.second, b.second), raised.second)};
+  }
   return raised;
 }
+
+// A pass's Sums is a struct of T, which launchers add and exchange without knowing its members.
+template <class T, class Sums>
+struct SumList {
+  static constexpr int kCount = sizeof(Sums) / sizeof(T);
+  T values[kCount];
+
+  static JAXACTS_OP SumList Of(Sums sums) { return __builtin_bit_cast(SumList, sums); }
+  JAXACTS_OP Sums Named() const { return __builtin_bit_cast(Sums, *this); }
+};
+
+// Adding to -0 changes nothing, not even a sign, so the compiler drops the first addition.
+template <class T, class Sums>
+JAXACTS_OP Sums NoSums() {
+  SumList<T, Sums> list;
+  for (T& value : list.values) value = T(-0.0);
+  return list.Named();
+}
+
+// This adds arrays of Sums too.
+template <class T, class Sums>
+JAXACTS_OP Sums AddSums(Sums a, Sums b) {
+  auto left = SumList<T, Sums>::Of(a), right = SumList<T, Sums>::Of(b);
+  for (int i = 0; i < left.kCount; ++i) left.values[i] = left.values[i] + right.values[i];
+  return left.Named();
+}
+
+template <class Pass>
+struct RowTraits {
+  static constexpr bool kReadsSecond = Pass::kSignature.second != nullptr;
+  static constexpr bool kMaps = Pass::kSignature.out != nullptr;
+  static constexpr bool kReduces = requires { typename Pass::Sums; };
+};
+
+// What a pass does unless it says otherwise.
+template <class T>
+struct RowPass {
+  static constexpr bool kNeedsSecondAtPeak = false;
+  static constexpr double kExcludedX = -kInfinity;
+
+  static JAXACTS_OP T Weight(T x, T peak) { return Exponential(x - peak); }
+
+  template <class Row>
+  static JAXACTS_OP T MapExcluded(Position<T>, const Row&) {
+    return T(0);
+  }
+};
 
 }  // namespace jaxacts

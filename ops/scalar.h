@@ -10,6 +10,7 @@
 #include <math.h>
 
 #include <concepts>
+#include <cstdint>
 
 namespace jaxacts {
 
@@ -19,6 +20,11 @@ concept Scalar = std::floating_point<T>;
 template <class T>
 JAXACTS_SETUP T Select(bool condition, T if_true, T if_false) {
   return condition ? if_true : if_false;
+}
+
+template <Scalar T>
+JAXACTS_OP int32_t PositionLike(T, int32_t position) {
+  return position;
 }
 
 // For a NaN, Max and Min may return either argument.

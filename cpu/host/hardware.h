@@ -12,6 +12,7 @@
 namespace jaxacts {
 namespace {
 
+using jaxacts::PositionLike;
 using jaxacts::Select;  // The vectors' overload would hide the scalar one.
 
 JAXACTS_OP Vector Rcp(Vector x) { return Vector(1) / x; }
@@ -60,10 +61,6 @@ JAXACTS_OP Vector Cosine(Vector x) {
   for (int i = 0; i < JAXACTS_LANES; ++i) x.lanes[i] = cosf(x.lanes[i]);
   return x;
 }
-
-// Once per row of a cross-entropy.
-JAXACTS_OP float Exp2(float x) { return exp2f(x); }
-JAXACTS_OP float Ln(float x) { return logf(x); }
 
 JAXACTS_OP double MaxOrNan(double x, double bound) { return x < bound ? bound : x; }
 JAXACTS_OP double MinOrNan(double x, double bound) { return x > bound ? bound : x; }

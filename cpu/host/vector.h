@@ -42,6 +42,13 @@ struct Truths {
   Ints lanes;
 };
 
+struct Positions {
+  Ints lanes;
+};
+
+JAXACTS_OP Positions PositionLike(Vector, int32_t position) { return {position + Ints{}}; }
+JAXACTS_OP Truths operator==(Positions a, Positions b) { return {a.lanes == b.lanes}; }
+
 JAXACTS_OP Vector operator-(Vector a) { return -a.lanes; }
 JAXACTS_OP Vector operator+(Vector a, Vector b) { return a.lanes + b.lanes; }
 JAXACTS_OP Vector operator-(Vector a, Vector b) { return a.lanes - b.lanes; }

@@ -7,6 +7,8 @@
 #include <hardware.h>
 
 #include <cstdint>
+#include <cstring>
+#include <type_traits>
 
 namespace jaxacts {
 
@@ -30,29 +32,128 @@ JAXACTS_OP uint32_t NarrowPair(float low, float high, __half) {
   return reinterpret_cast<const uint32_t&>(pair);
 }
 
-// One 16-byte access. Copying a struct instead would let the compiler split it.
-JAXACTS_OP uint4 Load16(const void* address) { return *static_cast<const uint4*>(address); }
+// The larger in each half. A NaN counts as missing.
+template <class S>
+JAXACTS_OP uint32_t MaxOfPairs(uint32_t a, uint32_t b, S) {
+#if __CUDA_ARCH__ >= 800
+  if constexpr (std::is_same_v<S, __half>) {
+    asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  } else {
+    asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+  }
+  return a;
+#else
+  return NarrowPair(fmaxf(WidenHalf(a, 0, S()), WidenHalf(b, 0, S())),
+                    fmaxf(WidenHalf(a, 1, S()), WidenHalf(b, 1, S())), S());
+#endif
+}
+
+// The same half of each of two words, that of `low` in the low half.
+JAXACTS_OP uint32_t JoinHalves(uint32_t low, uint32_t high, int half) {
+  return __byte_perm(low, high, half ? 0x7632 : 0x5410);
+}
+
+// Fills each half of a word with the top bit of one byte in a half of `bytes`.
+JAXACTS_OP uint32_t SpreadSigns(uint32_t bytes, int half) {
+  asm("prmt.b32 %0, %0, 0, %1;" : "+r"(bytes) : "r"(half ? 0xbbaa : 0x9988));
+  return bytes;
+}
+
+JAXACTS_OP uint32_t BitsOf(float x) { return __float_as_uint(x); }
+JAXACTS_OP float FloatWithBits(uint32_t bits) { return __uint_as_float(bits); }
+
+// `other` if it is larger, and so never if it is a NaN of any kind.
+JAXACTS_OP float MaxOfKeys(float key, float other) { return fmaxf(key, other); }
+
+// address + a b, in one instruction. ptxas turns a run of the same in C++, or of mad.wide, into
+// twice as many additions.
+JAXACTS_OP uintptr_t AddProduct(uintptr_t address, uint32_t a, uint32_t b) {
+  asm("{ .reg .b32 low, high; mov.b64 {low, high}, %0;"
+      "  mad.lo.cc.u32 low, %1, %2, low; madc.hi.u32 high, %1, %2, high;"
+      "  mov.b64 %0, {low, high}; }"
+      : "+l"(address)
+      : "r"(a), "r"(b));
+  return address;
+}
+
+// These accesses say that they are to global memory, which the compiler cannot tell of an address
+// from AddProduct. Two bytes go to and from the low half of a 32-bit word.
+template <int kBytes, class Word>
+JAXACTS_OP void LoadWord(Word& word, const void* address) {
+  if constexpr (kBytes == 2) {
+    asm volatile("ld.global.u16 %0, [%1];" : "=r"(word) : "l"(address));
+  } else if constexpr (kBytes == 4) {
+    asm volatile("ld.global.b32 %0, [%1];"
+                 : "=r"(reinterpret_cast<uint32_t&>(word))
+                 : "l"(address));
+  } else {
+    asm volatile("ld.global.b64 %0, [%1];"
+                 : "=l"(reinterpret_cast<uint64_t&>(word))
+                 : "l"(address));
+  }
+}
+
+template <int kBytes, class Word>
+JAXACTS_OP void StoreWord(void* address, Word word) {
+  if constexpr (kBytes == 2) {
+    asm volatile("st.global.u16 [%0], %1;" ::"l"(address), "r"(word));
+  } else if constexpr (kBytes == 4) {
+    asm volatile("st.global.b32 [%0], %1;" ::"l"(address), "r"(reinterpret_cast<uint32_t&>(word)));
+  } else {
+    asm volatile("st.global.b64 [%0], %1;" ::"l"(address), "l"(reinterpret_cast<uint64_t&>(word)));
+  }
+}
+
+JAXACTS_OP uint4 Load16(const void* address) {
+  uint4 v;
+  asm volatile("ld.global.v4.b32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+               : "l"(address));
+  return v;
+}
+
 JAXACTS_OP void Store16(void* address, uint4 v) {
   asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};"
                :
-               : "l"(__cvta_generic_to_global(address)), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
+               : "l"(address), "r"(v.x), "r"(v.y), "r"(v.z), "r"(v.w)
                : "memory");
 }
 
-// Swaps a struct of two numbers with the thread of the warp whose lane differs by `distance`.
-template <class Pair>
-JAXACTS_OP Pair ShuffleXor(Pair pair, int distance) {
-  const auto [first, second] = pair;
-  return {__shfl_xor_sync(~0u, first, distance), __shfl_xor_sync(~0u, second, distance)};
+// Keeps the loads above from sinking into the arithmetic below. ptxas moves them past branches and
+// warp barriers, but nothing past a profiler's event. This one never fires, which ptxas cannot know
+// if `positive` is a kernel's parameter.
+JAXACTS_OP void PinLoads(int positive) {
+  asm volatile("{ .reg .pred never; setp.lt.s32 never, %0, 0; @never pmevent 0; }" ::"r"(positive));
+}
+
+// Keeps a rare branch from being turned into selections that every thread executes.
+JAXACTS_OP void KeepBranch() { asm volatile(""); }
+
+// Swaps a value with the thread of the warp whose lane differs by `distance`. The whole warp must
+// call it.
+template <class Value>
+JAXACTS_OP Value ShuffleXor(Value value, int distance) {
+  uint32_t words[sizeof(Value) / 4];
+  memcpy(words, &value, sizeof(value));
+#pragma unroll
+  for (uint32_t& word : words) word = __shfl_xor_sync(~0u, word, distance);
+  memcpy(&value, words, sizeof(value));
+  return value;
+}
+
+// The block's shared memory, which nothing has initialised. A kernel has one such struct.
+template <class Shared>
+JAXACTS_OP Shared& SharedMemory() {
+  alignas(16) __shared__ char bytes[sizeof(Shared)];
+  return *reinterpret_cast<Shared*>(bytes);
 }
 
 // kCooperative says that the threads of a block shuffle or synchronise, for the emulator's sake.
-template <bool kCooperative, class... Args>
-const char* Enqueue(void (*kernel)(Args...), unsigned blocks, unsigned threads, void* stream,
-                    Args... args) {
+template <auto kKernel, bool kCooperative, class... Args>
+const char* Enqueue(dim3 blocks, unsigned threads, void* stream, Args... args) {
   void* pointers[] = {&args...};
   const cudaError_t status =
-      cudaLaunchKernel(reinterpret_cast<const void*>(kernel), blocks, threads, pointers, 0,
+      cudaLaunchKernel(reinterpret_cast<const void*>(kKernel), blocks, threads, pointers, 0,
                        static_cast<cudaStream_t>(stream));
   return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
 }

@@ -139,7 +139,7 @@ struct Mish : Valley<fits::Mish, T, kDtype> {
   }
   JAXACTS_OP T Slope(T x) const {
     // At 40 the slope is 1 in every type, and n still fits a float.
-    const T clamped = Min(Max(x, T(-2048)), T(40));
+    const T clamped = Clamp(x, T(-2048), T(40));
     const T e = Exponential(clamped), n = e * (e + T(2)), r = Rcp(n + T(2));
     return Fma(T(4) * clamped * (e * r), Fma(e, r, r), Gate(x, n, r));
   }

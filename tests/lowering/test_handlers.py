@@ -89,7 +89,7 @@ def test_no_launch_for_an_empty_array(implementation):
 
 
 def test_a_launcher_s_error_is_returned(implementation):
-    x = jnp.zeros((1, 100_000))
+    x = jnp.zeros((1, 300_000))
 
     def without_scratch():
         return np.asarray(

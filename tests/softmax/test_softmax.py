@@ -13,7 +13,7 @@ import jaxacts
 from devtools.contract import DTYPES, widen
 from devtools.running import variants
 from tests.support.rows import Rows
-from tests.support.tools import each_dtype, launches, normal, value_and_pullback
+from tests.support.tools import each_dtype, normal, value_and_pullback
 
 pytestmark = pytest.mark.usefixtures("x64")
 loss = jaxacts.softmax_cross_entropy_with_integer_labels
@@ -50,9 +50,9 @@ def check_family(x, axis, where, implementation, every_variant=False):
 
 
 def lengths(dtype):
-    """Both sides of each switch in cuda/row_grid.cc: teams that grow past a warp, and cut rows."""
+    """Both sides of each switch in cuda/row_grid.cc: across warps, streamed, and split."""
     pack = 16 // dtype.itemsize
-    switches = [8 * pack, 32 * 3 * pack, 32 * 7 * pack, 256 * 3 * pack, 256 * 7 * pack]
+    switches = [8 * pack, 4 * 8 * pack, 32 * 8 * pack, 256 * 8 * pack, 512 * 8 * pack]
     return [n + step for n in switches for step in (0, pack + 1)]
 
 
@@ -75,17 +75,6 @@ def test_rows_of_any_length(dtype, length, implementation):
     )
 
 
-@pytest.mark.kernels
-@pytest.mark.parametrize("length, kernels", [(7 * 1024 * 2, 1), (7 * 1024 * 2 + 2, 3)])
-def test_many_long_rows_stay_whole_while_they_fit(length, kernels, implementation):
-    x = normal((128, length), np.float64)
-    before = launches() if implementation == "emulator" else None
-    y = jaxacts.softmax(x, implementation=implementation).block_until_ready()
-    assert implementation != "emulator" or launches() - before == kernels
-    exact = Rows(x, x, -1, None)
-    exact.check("softmax", y, exact.p, (1 + np.abs(exact.shifted)) * exact.p)
-
-
 @pytest.mark.parametrize(
     "shape, axis, dtype",
     [
@@ -93,6 +82,8 @@ def test_many_long_rows_stay_whole_while_they_fit(length, kernels, implementatio
         ((2, 17, 40), 1, DTYPES[1]),
         ((3, 300, 3), 1, DTYPES[2]),
         ((1025, 33), 0, DTYPES[0]),
+        ((2, 1, 6), 1, DTYPES[0]),
+        ((600, 70), 0, DTYPES[1]),
         ((5000, 2), 0, DTYPES[3]),
         ((3, 4, 5, 8), (1, 2), DTYPES[2]),
         ((3, 4, 5, 8), (3, 1), DTYPES[2]),

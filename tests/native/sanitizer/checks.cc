@@ -99,32 +99,38 @@ std::vector<std::string> RunMap(const MapKernel& kernel, MapShape shape, bool mi
 
 void RunRows(const RowKernel& kernel, std::array<int64_t, 3> shape, bool misaligned,
              bool has_where) {
+  const RowSignature& signature = kernel.signature;
   const int size = ElementSize(kernel.dtype), wide = std::max(size, 4);
   const auto [outer, length, inner] = shape;
   const int64_t rows = outer * inner, count = rows * length;
-  const bool is_loss = std::string_view(kernel.function) == "cross_entropy";
   Arena arena(misaligned);
-  RowWork work{.x = arena.Input(count, size), .outer = outer, .length = length, .inner = inner};
-  if (kernel.direction == Direction::kBackward || !is_loss) work.out = arena.Output(count, size);
-  if (kernel.direction == Direction::kBackward && !is_loss) work.dy = arena.Input(count, size);
+  RowWork work{.x = arena.Input(count, size),
+               .outer = outer,
+               .length = length,
+               .inner = inner,
+               .parameters = kParameters};
+  if (signature.out) work.out = arena.Output(count, size);
+  if (signature.second) work.second = arena.Input(count, size);
   work.scratch_size = 4 * (length / (inner == 1 ? 2048 : 256) + 2);
   work.scratch = arena.Allocate(rows * work.scratch_size, wide);
   if (has_where) {  // One flag for each position, shared by all rows.
     work.where = static_cast<const uint8_t*>(arena.Input(length, 1, 1));
     work.where_stride = 1;
   }
-  if (is_loss) {
-    auto* labels = static_cast<int32_t*>(arena.Allocate(rows, 4));
-    const int32_t choices[] = {int32_t(length - 1), int32_t(length), INT32_MIN, 0, -1, INT32_MAX};
-    for (int64_t row = 0; row < rows; ++row) labels[row] = choices[row % 6];
-    work.labels = labels;
-    for (void** array : {&work.loss, &work.peak, &work.total}) *array = arena.Input(rows, wide);
+  auto* positions = static_cast<int32_t*>(arena.Allocate(rows, 4));
+  const int32_t choices[] = {int32_t(length - 1), int32_t(length), INT32_MIN, 0, -1, INT32_MAX};
+  for (int64_t row = 0; row < rows; ++row) positions[row] = choices[row % 6];
+  for (int i = 0; i < kMaxPerRowArrays; ++i) {
+    const auto [name, is_position] = signature.operands[i];
+    if (name) work.operands[i] = is_position ? positions : arena.Input(rows, wide);
+    if (signature.results[i].name) work.results[i] = arena.Output(rows, wide);
   }
   Require(kernel.run(work, nullptr) == nullptr, kernel.function, "the launch failed");
   for (const std::string& result : arena.Results()) {
-    const std::string untouched(size, misaligned ? 0x55 : 0xfe);
-    for (size_t at = 0; at < result.size(); at += size) {
-      Require(result.compare(at, size, untouched) != 0, kernel.function,
+    const int each = int64_t(result.size()) == count * size ? size : wide;
+    const std::string untouched(each, misaligned ? 0x55 : 0xfe);
+    for (size_t at = 0; at < result.size(); at += each) {
+      Require(result.compare(at, each, untouched) != 0, kernel.function,
               "an element was not written");
     }
   }
@@ -140,8 +146,11 @@ void Require(bool holds, const char* function, const char* problem) {
 
 void CheckEveryKernel() {
   for (const auto& [function, kernel] : Kernels().maps) {
-    for (MapShape shape :
-         {MapShape{1, 1, 1, 1}, {1, 1, 4107, 4107}, {2, 5, 26, 13}, {2, 19, 40, 8}}) {
+    for (MapShape shape : {MapShape{1, 1, 1, 1},
+                           {1, 1, 4107, 4107},
+                           {2, 5, 26, 13},
+                           {2, 19, 40, 8},
+                           {1, 1, 1336, 8}}) {
       Require(RunMap(kernel, shape, false) == RunMap(kernel, shape, true), kernel.function,
               "aligned and misaligned buffers give different bytes");
     }
@@ -149,8 +158,14 @@ void CheckEveryKernel() {
   using Shape = std::array<int64_t, 3>;
   for (const auto& [function, kernel] : Kernels().rows) {
     int turn = 0;
-    for (Shape shape :
-         {Shape{7, 1, 1}, {7, 67, 1}, {3, 1024, 1}, {3, 15001, 1}, {2, 5, 3}, {1, 601, 17}}) {
+    for (Shape shape : {Shape{7, 1, 1},
+                        {7, 67, 1},
+                        {3, 1024, 1},
+                        {1, 20001, 1},
+                        {1, 40003, 1},
+                        {2, 5, 3},
+                        {1, 301, 17},
+                        {1, 601, 17}}) {
       RunRows(kernel, shape, false, ++turn % 2 == 0);
       if (shape[1] < 2000) RunRows(kernel, shape, true, turn % 2 == 1);
     }

@@ -60,7 +60,7 @@ void CheckLargeOffsets(int64_t rows, int64_t width) {
   emulator::blocks_at_each_end = 1;
   y[count - 1] = {};
   const auto forward = [](const RowKernel& kernel) {
-    return kernel.direction == Direction::kForward;
+    return kernel.signature.direction == Direction::kForward;
   };
   const RowWork work{.x = x, .out = y, .outer = rows, .length = width, .inner = 1};
   Require(!Bfloat16Kernel(Kernels().rows, "softmax", forward).run(work, nullptr), "softmax",

@@ -1,0 +1,64 @@
+// Finds a row's peak in as few instructions as the stored type allows.
+#pragma once
+
+#include "cuda/row_pack.h"
+#include "ops/row_pass.h"
+
+namespace jaxacts {
+
+// The largest x.
+template <class S>
+struct LargestValue {
+  using T = Real<S>;
+  T largest = -kLargest<T>;
+
+  template <int kRows, class Values>
+  JAXACTS_OP void Raise(const Values& x, const Values&, int row) {
+    largest = Max(x.template Largest<kRows>(row), largest);
+  }
+  JAXACTS_OP LargestValue Merge(LargestValue other) const { return {Max(largest, other.largest)}; }
+  JAXACTS_OP Peak<T> Get() const { return {largest, 0}; }
+};
+
+// The largest x and the second operand there.
+template <class Pass, class S>
+struct LargestPair {
+  using T = Real<S>;
+  Peak<T> peak = LowestPeak<T>();
+
+  template <int kRows, class Values>
+  JAXACTS_OP void Raise(const Values& x, const Values& second, int row) {
+#pragma unroll
+    for (int i = row; i < kPerVector<S>; i += kRows)
+      peak = jaxacts::Raise<Pass>(peak, x[i], second[i]);
+  }
+  JAXACTS_OP LargestPair Merge(LargestPair other) const { return {Higher<Pass>(peak, other.peak)}; }
+  JAXACTS_OP Peak<T> Get() const { return peak; }
+};
+
+// The same for 16-bit types. A word with x in its high half and the second operand in its low half
+// orders as x does when it is read as a float, so one maximum finds both. The maximum may pass over
+// an x that is not finite: its weight is then 0 or makes the row NaN, as it would have anyway.
+template <class S>
+struct LargestKey {
+  static constexpr uint32_t kLowestFinite = std::is_same_v<S, __half> ? 0xfbff : 0xff7f;
+  float key = FloatWithBits(kLowestFinite << 16);
+
+  template <int kRows, class Values>
+  JAXACTS_OP void Raise(const Values& x, const Values& second, int row) {
+#pragma unroll
+    for (int i = row; i < kPerVector<S>; i += kRows)
+      key = MaxOfKeys(key, FloatWithBits(x.Above(second, i)));
+  }
+  JAXACTS_OP LargestKey Merge(LargestKey other) const { return {MaxOfKeys(key, other.key)}; }
+  JAXACTS_OP Peak<float> Get() const {
+    return {WidenHalf(BitsOf(key), 1, S()), WidenHalf(BitsOf(key), 0, S())};
+  }
+};
+
+template <class Pass, class S>
+using PeakFinder =
+    std::conditional_t<!Pass::kNeedsSecondAtPeak, LargestValue<S>,
+                       std::conditional_t<sizeof(S) == 2, LargestKey<S>, LargestPair<Pass, S>>>;
+
+}  // namespace jaxacts

@@ -1,0 +1,58 @@
+"""A copy of the checkout that a script changes, builds without CUDA, and tests."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+from scripts.workshop import ROOT, require
+
+_FOLDERS = "cmake cpu cuda devtools emulator examples ffi jaxacts ops tests"
+_FILES = "CMakeLists.txt LICENSE README.md build_backend.py pyproject.toml"
+_BUILD = "import build_backend; build_backend.build_wheel('.', {'build-dir': 'build'})"
+
+
+class TrialCopy:
+    def __init__(self, folder: Path, *, emulator: bool) -> None:
+        self.folder, self.emulator = folder, emulator
+        for name in _FOLDERS.split():
+            shutil.copytree(
+                ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so", "*.pyc")
+            )
+        for name in _FILES.split():
+            shutil.copy(ROOT / name, folder)
+
+    def substitute(self, file: str, pattern: str, replacement: str) -> None:
+        """Replaces the first match. In `replacement`, {} stands for what matched."""
+        path = self.folder / file
+        text, count = re.subn(
+            pattern, lambda match: replacement.replace("{}", match[0]), path.read_text(), count=1
+        )
+        require(count, f"{file} has nothing that matches {pattern!r}")
+        path.write_text(text)
+
+    def keep_only(self, activations: str) -> None:
+        """The other activations would only make the build slower."""
+        self.substitute("ops/activations.h", r"tuple<[^>]*>", f"tuple<{activations}>")
+
+    def python(self, *arguments: str) -> int:
+        """Gives the exit status."""
+        # With -S, the import hook of an editable installation cannot put the checkout in front.
+        folders = [str(self.folder), *(folder for folder in sys.path if folder != str(ROOT))]
+        variables = {
+            "PYTHONPATH": os.pathsep.join(folders),
+            "JAXACTS_CUDA": "0",
+            "JAXACTS_EMULATOR": str(int(self.emulator)),
+        }
+        command = [sys.executable, "-S", *arguments]
+        return subprocess.run(command, cwd=self.folder, env=os.environ | variables).returncode
+
+    def build(self) -> None:
+        require(self.python("-c", _BUILD) == 0, "the build")
+        with zipfile.ZipFile(next(self.folder.glob("*.whl"))) as wheel:
+            wheel.extractall(
+                self.folder, [name for name in wheel.namelist() if name.endswith(".so")]
+            )

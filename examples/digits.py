@@ -5,7 +5,7 @@ import re
 import statistics
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import jax
 import numpy as np
@@ -18,24 +18,30 @@ from sklearn.model_selection import train_test_split
 import jaxacts
 
 BATCH, WIDTH = 100, 256
-Activation = Callable[[Array], Array]
 
-ACTIVATIONS: dict[str, Activation] = {
-    "jax.nn.mish": jax.nn.mish,
-    "jaxacts.mish": jaxacts.mish,
-    'jaxacts.mish, save="output"': partial(jaxacts.mish, save="output"),
+
+class Recipe(NamedTuple):
+    activation: Callable[[Array], Array]
+    is_fused: bool = False  # jaxacts also adds the biases, and computes the loss.
+
+
+RECIPES = {
+    "jax.nn.mish": Recipe(jax.nn.mish),
+    "jaxacts.mish": Recipe(jaxacts.mish),
+    'jaxacts.mish, save="output"': Recipe(partial(jaxacts.mish, save="output")),
+    "the same, with bias and loss": Recipe(partial(jaxacts.mish, save="output"), is_fused=True),
 }
 
 
-class Classifier(nnx.Module):
-    def __init__(self, activation: Activation, rngs: nnx.Rngs) -> None:
-        self.activation = activation
-        self.first = nnx.Linear(64, WIDTH, rngs=rngs)
-        self.second = nnx.Linear(WIDTH, WIDTH, rngs=rngs)
-        self.head = nnx.Linear(WIDTH, 10, rngs=rngs)
+def classifier(
+    activation: Callable[[Array], Array], is_fused: bool, rngs: nnx.Rngs
+) -> nnx.Sequential:
+    def hidden(inputs: int) -> list[Callable[[Array], Array]]:
+        if is_fused:
+            return [jaxacts.layers.nnx.Linear(inputs, WIDTH, activation=activation, rngs=rngs)]
+        return [nnx.Linear(inputs, WIDTH, rngs=rngs), activation]
 
-    def __call__(self, images: Array) -> Array:
-        return self.head(self.activation(self.second(self.activation(self.first(images)))))
+    return nnx.Sequential(*hidden(64), *hidden(WIDTH), nnx.Linear(WIDTH, 10, rngs=rngs))
 
 
 class Outcome(NamedTuple):
@@ -44,19 +50,26 @@ class Outcome(NamedTuple):
     implementation: str
 
 
-def train(activation: Activation, seed: int, epochs: int, report: Callable[[str], None]) -> Outcome:
+def train(
+    activation: Callable[[Array], Array],
+    seed: int,
+    epochs: int,
+    report: Callable[[str], None],
+    is_fused: bool = False,
+) -> Outcome:
     images, labels = load_digits(return_X_y=True)
     split = train_test_split(
         (images / 16).astype(np.float32), labels, random_state=0, stratify=labels
     )
     train_images, test_images, train_labels, test_labels = split
-    graph, weights = nnx.split(Classifier(activation, nnx.Rngs(seed)))
+    graph, weights = nnx.split(classifier(activation, is_fused, nnx.Rngs(seed)))
     optimizer = optax.adam(2e-3)
     state = optimizer.init(weights)
 
     def loss(weights: nnx.State, images: Array, labels: Array) -> Array:
         logits = nnx.merge(graph, weights)(images)
-        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+        library = jaxacts if is_fused else optax
+        return library.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
 
     @jax.jit
     def step(
@@ -88,19 +101,25 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--epochs", type=int, default=20)
     parser.add_argument("--seeds", type=int, default=1, help="how many runs to average")
+    parser.add_argument(
+        "--implementation",
+        type=lambda name: name.strip().lower(),
+        choices=get_args(jaxacts.Implementation),
+        help="what computes jaxacts's functions (default: cuda on an NVIDIA GPU, else reference)",
+    )
     arguments = parser.parse_args()
     if min(arguments.epochs, arguments.seeds) < 1:
         parser.error("--epochs and --seeds must be at least 1")
 
-    outcomes: dict[str, list[Outcome]] = {name: [] for name in ACTIVATIONS}
-    for name, activation in ACTIVATIONS.items():
+    outcomes: dict[str, list[Outcome]] = {name: [] for name in RECIPES}
+    for name, (activation, is_fused) in RECIPES.items():
         for seed in range(arguments.seeds):
             print(
                 f"Training with {name} on {jax.devices()[0].device_kind}, seed {seed}", flush=True
             )
-            outcomes[name].append(
-                train(activation, seed, arguments.epochs, partial(print, flush=True))
-            )
+            with jaxacts.options(implementation=arguments.implementation):
+                report = partial(print, flush=True)
+                outcomes[name].append(train(activation, seed, arguments.epochs, report, is_fused))
 
     print(
         f"\n{'activation':30}{'test accuracy':>18}{'bytes kept for backward':>26}  implementation"

@@ -27,6 +27,16 @@ def test_the_demo_trains_as_well_from_the_output():
 
 @pytest.mark.kernels
 @pytest.mark.slow
+def test_the_demo_trains_on_the_kernels(implementation):
+    *_, (activation, is_fused) = digits.RECIPES.values()
+    with jaxacts.options(implementation=implementation):
+        ours = digits.train(activation, 0, 4, print, is_fused)
+    assert ours.implementation == implementation
+    assert ours.accuracy >= digits.train(jax.nn.mish, 0, 4, print).accuracy - 0.005 > 0.9
+
+
+@pytest.mark.kernels
+@pytest.mark.slow
 def test_a_tiny_gpt2_agrees_with_jax_nn_and_optax(implementation):
     tiny = {"vocabulary": 101, "positions": 16, "width": 16, "heads": 2, "layers": 2}
     shapes = {

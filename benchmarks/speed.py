@@ -26,8 +26,8 @@ from devtools import models, report
 from jaxacts._src.runtime.backends import BACKENDS
 from jaxacts._src.runtime.diagnosis import available_implementations
 
-SUITES = ("common", "sizes", "fused", "rows", "elementwise", "steps", "sweep")
-DEFAULT_SUITES = {"cuda": SUITES[:-1], "emulator": SUITES, "cpu": ("common", "sizes", "steps")}
+SUITES = ("key", "common", "sizes", "fused", "rows", "elementwise", "steps", "sweep")
+DEFAULT_SUITES = {"cuda": SUITES[1:-1], "emulator": SUITES, "cpu": ("common", "sizes", "steps")}
 # For a GPU, well past its L2 cache. The emulator only rehearses.
 LARGE = {"cuda": (16384, 4096), "cpu": (1024, 4096), "emulator": (2, 4096)}
 MODELS: dict[str, tuple[models.Size, dict[str, int] | None]] = {
@@ -53,12 +53,12 @@ def sweep(dtype: str, rules: contest.Rules) -> Iterator[contest.Record]:
     """Varies one of cuda/planning.h's launch parameters at a time."""
     module: Any = BACKENDS[rules.implementation].module
     shape, defaults = LARGE[rules.implementation], module.get_launch_parameters()
-    gelu, *_, softmax = workloads.common(shape)
+    gelu, *_ = workloads.common(shape)
     _, _, packed, *_ = workloads.fused(shape)
     axes = [
-        ("map_threads", (128, 256, 512), gelu),
+        ("map_threads", (64, 128, 256), gelu),
         ("tile_rows", (2, 4, 8, 16), packed),
-        ("row_threads", (128, 256, 512), softmax),
+        ("row_threads", (64, 128, 256), workloads.softmax((32 * shape[0], 128))),
     ]
     try:
         for index, (parameter, values, workload) in enumerate(axes):
@@ -73,16 +73,14 @@ def sweep(dtype: str, rules: contest.Rules) -> Iterator[contest.Record]:
         module.set_launch_parameters(*defaults)
 
 
-def records(suite: str, dtypes: list[str], rules: contest.Rules) -> Iterator[contest.Record]:
+def records(suite: str, dtype: str, rules: contest.Rules) -> Iterator[contest.Record]:
     if suite == "steps":
         planned = steps.training_steps(*MODELS[rules.implementation])
         yield from (steps.run_step(name, variants, rules) for name, variants in planned.items())
     elif suite == "sweep":
-        yield from sweep(dtypes[0], rules)
+        yield from sweep(dtype, rules)
     else:
-        for dtype, workload in itertools.product(
-            dtypes, workloads.suite(suite, LARGE[rules.implementation])
-        ):
+        for workload in workloads.suite(suite, LARGE[rules.implementation]):
             yield contest.run_workload(workload, dtype, rules)
 
 
@@ -141,15 +139,19 @@ def measure(arguments: argparse.Namespace) -> Path:
         "suites": {},
     }
     path = arguments.output or report.RESULTS / f"{report.slug(run['device'])}-speed.json"
-    for suite in arguments.suites or DEFAULT_SUITES[implementation]:
-        for record in records(suite, arguments.dtypes, rules):
+    suites = arguments.suites or DEFAULT_SUITES[implementation]
+    # Dtype by dtype, so that a run that is cut short has the most important one whole.
+    for dtype, suite in itertools.product(arguments.dtypes, suites):
+        if suite in ("steps", "sweep") and dtype != arguments.dtypes[0]:
+            continue
+        for record in records(suite, dtype, rules):
             run["suites"].setdefault(suite, []).append(record)
             print(
                 f"{suite}: {speed_report.label(record)} {record.get('dtype', '')}",
                 file=sys.stderr,
                 flush=True,
             )
-            path.write_text(json.dumps(run, indent=1) + "\n")
+            report.write_json(path, run)
     return path
 
 

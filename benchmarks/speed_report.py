@@ -54,6 +54,22 @@ def kernel_table(records: list[Record]) -> str:
     )
 
 
+def share_table(records: list[Record]) -> str:
+    """How much of a copy's bandwidth each of jaxacts's kernels reaches."""
+    dtypes = list(dict.fromkeys(record["dtype"] for record in records))
+    cells: dict[str, dict[str, str]] = {}
+    for record in records:
+        for name in (name for name in _contenders([record]) if name.startswith("jaxacts")):
+            copy, own = record["seconds"]["copy"], record["seconds"].get(name)
+            shares = (
+                " / ".join(f"{100 * copy[way] / own[way]:.0f}" for way in copy) if own else "wrong"
+            )
+            row = f"{label(record)}, {name.rpartition('=')[2]}"
+            cells.setdefault(row, {})[record["dtype"]] = shares
+    rows = ([row, *(of.get(dtype, "") for dtype in dtypes)] for row, of in cells.items())
+    return report.table(["% of a copy's bandwidth, forward / backward", *dtypes], rows)
+
+
 def means(records: list[Record]) -> str:
     """How many times as long the others take for forward plus backward."""
     names = [name for name in _contenders(records) if "jaxacts" not in name]

@@ -142,6 +142,17 @@ def rows(elements: int) -> Iterator[Workload]:
         yield cross_entropy(of_length(length))
 
 
+def key(shape: Shape) -> Iterator[Workload]:
+    """One workload for each way in which the kernels move memory, the commonest in models first."""
+    elements = shape[0] * shape[1]
+    with_bias, swiglu, packed, *_ = fused(shape)
+    yield from (next(common(shape)), swiglu, cross_entropy((max(1, elements // 50257), 50257)))
+    yield from (softmax(shape), with_bias, packed)
+    for length in (128, 50257):
+        yield softmax((max(1, elements // length), length))
+    yield softmax((max(1, elements // (64 * 1024)), 64, 32, 32), axis=1)
+
+
 def suite(name: str, large: Shape) -> list[Workload]:
     """`large` is (rows, 4096)."""
     if name == "sizes":
@@ -149,6 +160,7 @@ def suite(name: str, large: Shape) -> list[Workload]:
         others = [count // 64, count // 8] if count > 1024 else [10 * count]
         return [next(common(shape)) for shape in [(1, 256), *((n, width) for n in others)]]
     builders: dict[str, Callable[[], Iterator[Workload]]] = {
+        "key": partial(key, large),
         "common": partial(common, large),
         "fused": partial(fused, large),
         "rows": partial(rows, large[0] * large[1]),

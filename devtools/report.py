@@ -1,6 +1,7 @@
 """Tables and charts. With --update-docs, a benchmark writes its own into docs/."""
 
 import argparse
+import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -13,6 +14,13 @@ RESULTS = ROOT / "benchmarks/results"
 
 def slug(device: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "-", device).strip("-")
+
+
+def write_json(path: Path, value: Any) -> None:
+    """Replaces the file in one step, so that a run that is stopped leaves the last whole one."""
+    unfinished = path.with_suffix(".part")
+    unfinished.write_text(json.dumps(value, indent=1) + "\n")
+    unfinished.replace(path)
 
 
 def parser(description: str | None) -> argparse.ArgumentParser:

@@ -31,6 +31,9 @@ hypothesis.settings.load_profile("seeded")
 def pytest_addoption(parser):
     default = "reference,cpu,emulator" + (",cuda" if HAS_GPU else "")
     parser.addoption("--implementations", default=default, help="those to test, by commas")
+    parser.addoption(
+        "--large-arrays", action="store_true", help="also test arrays past 2³¹ elements, in 13 GB"
+    )
 
 
 @pytest.hookimpl(trylast=True)  # Varies fastest, so that tests in a row can share expected values.

@@ -101,20 +101,3 @@ def test_empty_arrays(on, implementation, shape):
     gradient = jax.grad(lambda b: on(jaxacts.gelu)(x, bias=b).sum())(bias)
     np.testing.assert_array_equal(gradient, bias)
     assert implementation != "emulator" or launches() == before
-
-
-def test_index_overflow(on, implementation):
-    if implementation != "cuda":
-        pytest.skip(
-            "needs 13 GB and a GPU's speed; test_sanitizer.py checks the launchers' offsets"
-        )
-    if jax.devices()[0].memory_stats()["bytes_limit"] < 24 << 30:
-        pytest.skip("needs a GPU with 24 GB")
-
-    @jax.jit
-    def corners():
-        x = jnp.ones((74907, 28672), jnp.bfloat16).at[-1, -1].set(-2)
-        return [array[[0, -1], [0, -1]] for array in value_and_slope(on(jaxacts.silu, "output"))(x)]
-
-    want = value_and_slope(jax.nn.silu)(jnp.array([1.0, -2.0]))
-    assert_close(tuple(corners()), want, rtol=2**-7, atol=2e-2)

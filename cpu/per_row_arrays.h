@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/lanes.h"
+#include "ops/indexing.h"
 #include "ops/row_pass.h"
 
 namespace jaxacts {
@@ -30,12 +31,9 @@ struct PerRowArrays {
   }
 
   JAXACTS_OP Bool<T> Contains(jaxacts::Position<T> position) const {
-    int32_t positions[N];
-    memcpy(positions, &position, sizeof(positions));
-    unsigned bits = 0;
-    for (int lane = 0; lane < N; ++lane) bits |= unsigned(IsInRow(positions[lane])) << lane;
-    return L::FromBits(bits);
+    return Holds(position, false);
   }
+  JAXACTS_OP Bool<T> Admits(jaxacts::Position<T> position) const { return Holds(position, true); }
 
   JAXACTS_OP T At(jaxacts::Position<T> position) const {
     int32_t positions[N];
@@ -54,11 +52,25 @@ struct PerRowArrays {
     return position >= 0 && position < work.length;
   }
 
+  JAXACTS_OP Bool<T> Holds(jaxacts::Position<T> position, bool asks_where) const {
+    int32_t positions[N];
+    memcpy(positions, &position, sizeof(positions));
+    unsigned bits = 0;
+    for (int lane = 0; lane < N; ++lane) {
+      const bool holds = IsInRow(positions[lane]) &&
+                         (!asks_where || IsAdmitted(work, RowOf(lane), positions[lane]));
+      bits |= unsigned(holds) << lane;
+    }
+    return L::FromBits(bits);
+  }
+
+  JAXACTS_OP int64_t RowOf(int lane) const { return first + (lane < rows ? lane : 0); }
+
   template <class Lanewise, class Entry>
   JAXACTS_OP Lanewise Gather(const void* array) const {
     Entry entries[N];
     for (int lane = 0; lane < N; ++lane) {
-      entries[lane] = static_cast<const Entry*>(array)[first + (lane < rows ? lane : 0)];
+      entries[lane] = static_cast<const Entry*>(array)[RowOf(lane)];
     }
     return __builtin_bit_cast(Lanewise, entries);
   }

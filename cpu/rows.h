@@ -66,6 +66,7 @@ class RowSweeper {
  private:
   struct Values {
     T x, second;
+    Bool<T> is_admitted;
     bool is_plain;
   };
 
@@ -81,7 +82,8 @@ class RowSweeper {
 #pragma GCC unroll 4
       for (int way = 0; way < kWays; ++way) {
         const int64_t at = (step + way) * pitch;
-        in[way] = {L::Load(x + at), Traits::kReadsSecond ? L::Load(second + at) : T(0), true};
+        in[way] = {L::Load(x + at), Traits::kReadsSecond ? L::Load(second + at) : T(0),
+                   L::FromBits(~0u), true};
       }
 #pragma GCC unroll 4
       for (int way = 0; way < kWays; ++way) body(way, step + way, in[way]);
@@ -90,7 +92,7 @@ class RowSweeper {
       const auto kept = L::FromBits(Kept(step));
       const T other = Traits::kReadsSecond ? Load(second + step * pitch, Count(step)) : T(0);
       const T value = Select(kept, Load(x + step * pitch, Count(step)), T(Pass::kExcludedX));
-      body(0, step, Values{value, Select(kept, other, T(0)), false});
+      body(0, step, Values{value, Select(kept, other, T(0)), kept, false});
     }
   }
 
@@ -123,7 +125,8 @@ class RowSweeper {
                 if (way * N * sizeof(S) % 64 == 0) PrefetchAhead(step);
                 const T weight = pass_.Weight(in.x, peak.x);
                 if constexpr (kKeepsWeights) weights[step % kKeptSteps] = weight;
-                pass_.Accumulate(inner, {in.x, in.second, weight, PositionOf(step)}, peak);
+                pass_.Accumulate(inner, {in.x, in.second, weight, PositionOf(step), in.is_admitted},
+                                 peak);
               });
         middle = AddSums<T>(middle, inner);
       }
@@ -151,10 +154,11 @@ class RowSweeper {
   template <class Row, class Weight>
   JAXACTS_OP void WriteWith(Row row, Weight weight) const {
     Sweep(0, steps_, [&, out = out_, pitch = pitch_](int, int64_t step, Values in) JAXACTS_INLINED {
-      const T result = pass_.Map({in.x, in.second, weight(step, in.x), PositionOf(step)}, row);
+      const T result =
+          pass_.Map({in.x, in.second, weight(step, in.x), PositionOf(step), in.is_admitted}, row);
       if (in.is_plain) return L::Store(out + step * pitch, result);
       const T excluded = pass_.MapExcluded(PositionOf(step), row);
-      Store(out + step * pitch, Select(L::FromBits(Kept(step)), result, excluded), Count(step));
+      Store(out + step * pitch, Select(in.is_admitted, result, excluded), Count(step));
     });
   }
 

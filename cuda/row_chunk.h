@@ -132,8 +132,11 @@ class RowChunk {
 
   JAXACTS_OP RowElement<T> Element(int k, int i) const {
     const int first = IsEdge(k) ? layout_.EdgeFirst() : layout_.First(first_step_ + k);
+    const bool is_padding = IsEdge(k) && i / kRows >= layout_.edge_words;
+    const bool is_admitted = !is_padding && !(Excluded(k) >> i & 1);
     return {x_[k][i], kReadsSecond ? second_[k][i] : T(0), weights_[k][i],
-            int32_t(SplitBegin(context_.grid) + first + i / kRows * layout_.Spacing())};
+            int32_t(SplitBegin(context_.grid) + first + i / kRows * layout_.Spacing()),
+            is_admitted};
   }
 
   JAXACTS_OP void Weigh(int k, const Peaks& peaks) {

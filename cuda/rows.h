@@ -35,6 +35,9 @@ struct PerRowArrays {
     if (writes) static_cast<T*>(work.results[i])[row] = value;
   }
   JAXACTS_OP bool Contains(int32_t position) const { return uint64_t(position) < work.length; }
+  JAXACTS_OP bool Admits(int32_t position) const {
+    return Contains(position) && IsAdmitted(work, row, position);
+  }
   JAXACTS_OP T At(int32_t position) const {
     if (!Contains(position)) return 0;
     return T(static_cast<const S*>(work.x)[row_offset + position * work.inner]);
@@ -248,7 +251,7 @@ template <class S, class Pass>
 const char* LaunchRows(const Pass& pass, const RowWork& work, void* stream) {
   if (RowsAreContiguous(work, kPerVector<S>))
     return LaunchRowsAs<S, Contiguous<S>>(pass, work, stream);
-  if constexpr (sizeof(S) == 2) {
+  if constexpr (sizeof(S) == 2 && Pass::kIsOftenStrided) {
     if (RowsComeInPairs(work)) return LaunchRowsAs<S, Strided<S, 2>>(pass, work, stream);
   }
   return LaunchRowsAs<S, Strided<S, 1>>(pass, work, stream);

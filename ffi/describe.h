@@ -9,6 +9,16 @@ namespace jaxacts {
 
 namespace nb = nanobind;
 
+// A row kernel's operands after x, or its results: each name with what the buffer holds.
+inline nb::dict DescribeBuffers(const char* whole, const PerRowArray (&per_row)[kMaxPerRowArrays]) {
+  nb::dict buffers;
+  if (whole) buffers[whole] = "elements";
+  for (const auto [name, is_position] : per_row) {
+    if (name) buffers[name] = is_position ? "position" : "number";
+  }
+  return buffers;
+}
+
 // One dict for each kernel, in the words of the custom calls' attributes.
 inline nb::list DescribeKernels(const KernelTable& table) {
   constexpr const char* kDirections[] = {"forward", "backward"};
@@ -33,8 +43,12 @@ inline nb::list DescribeKernels(const KernelTable& table) {
     entry["arity"] = signature.arity;
     entry["columns"] = kColumns[int(signature.columns)];
   }
-  for (const auto& [function, kernel] : table.rows)
-    add("rows", kernel, kernel.signature.direction, kernel.signature.save);
+  for (const auto& [function, kernel] : table.rows) {
+    const RowSignature& signature = kernel.signature;
+    nb::dict entry = add("rows", kernel, signature.direction, signature.save);
+    entry["operands"] = DescribeBuffers(signature.second, signature.operands);
+    entry["results"] = DescribeBuffers(signature.out, signature.results);
+  }
   return described;
 }
 

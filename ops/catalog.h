@@ -8,6 +8,7 @@
 #include "ops/activations.h"
 #include "ops/cross_entropy.h"
 #include "ops/kernel_table.h"
+#include "ops/logit_statistics.h"
 #include "ops/passes.h"
 #include "ops/softmax.h"
 
@@ -133,6 +134,12 @@ void AddKernels(KernelTable& table) {
   AddRowKernel<Backend, LogSoftmaxForward<T>>(table);
   AddRowKernel<Backend, LogSoftmaxBackward<T>>(table, Save::kInput);
   AddRowKernel<Backend, LogSoftmaxBackward<T>>(table, Save::kOutput);
+  AddRowKernel<Backend, LabelStatisticsForward<T, NoCap<T>>>(table);
+  AddRowKernel<Backend, LabelStatisticsBackward<T, NoCap<T>>>(table);
+  AddRowKernel<Backend, LabelStatisticsForward<T, SoftCap<T>>>(table);
+  AddRowKernel<Backend, LabelStatisticsBackward<T, SoftCap<T>>>(table);
+  AddRowKernel<Backend, TargetStatisticsForward<T>>(table);
+  AddRowKernel<Backend, TargetStatisticsBackward<T>>(table);
   AddRowKernel<Backend, CrossEntropyForward<T>>(table);
   AddRowKernel<Backend, CrossEntropyBackward<T>>(table);
 }

@@ -1,4 +1,5 @@
-// The passes of the cross-entropy with integer labels.
+// The cross-entropy as the first release called it, which its exported programs still do.
+// Today's losses use ops/logit_statistics.h.
 #pragma once
 
 #include "ops/exp_sum.h"
@@ -19,6 +20,7 @@ JAXACTS_OP T IfLabelled(T value, Position<T> label, T total, const auto& arrays)
 template <class T>
 struct CrossEntropyForward : RowPass<T> {
   static constexpr char kName[] = "cross_entropy";
+  static constexpr bool kIsOftenStrided = false;
   enum Operands { kLabels };
   enum Results { kLoss, kPeak, kTotal };
   static constexpr RowSignature kSignature{.operands = {{"labels", true}},
@@ -42,6 +44,7 @@ struct CrossEntropyForward : RowPass<T> {
 template <class T>
 struct CrossEntropyBackward : RowPass<T> {
   static constexpr char kName[] = "cross_entropy";
+  static constexpr bool kIsOftenStrided = false;
   enum Operands { kLabels, kPeak, kTotal, kDloss };
   static constexpr RowSignature kSignature{
       .direction = Direction::kBackward,

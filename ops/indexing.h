@@ -32,4 +32,9 @@ JAXACTS_OP int64_t BroadcastOffset(const Broadcast& broadcast, int64_t row) {
   return offset;
 }
 
+JAXACTS_OP bool IsAdmitted(const RowWork& work, int64_t row, int64_t position) {
+  return work.where == nullptr ||
+         work.where[BroadcastOffset(work.where_rows, row) + position * work.where_stride];
+}
+
 }  // namespace jaxacts

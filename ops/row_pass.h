@@ -13,11 +13,12 @@
 // and its Row says what the peak is. Its parameters are its constructor's arguments.
 //
 // `arrays` gives the row's entries in the per-row arrays, by their place in the signature:
-// Operand(i), Position(i) and SetResult(i, value). It also has Contains(position), At(position),
-// which is x there or else 0, and HasWhere().
+// Operand(i), Position(i) and SetResult(i, value). It also has Contains(position),
+// Admits(position), which asks `where` too, At(position), which is x there or else 0, and
+// HasWhere().
 //
-// An element that `where` excludes is read as x = kExcludedX and second = 0, and its result is
-// MapExcluded(position, row). Launchers also pad a row with such elements.
+// An element that `where` does not admit is read as x = kExcludedX and second = 0, and its result
+// is MapExcluded(position, row). Launchers also pad a row with such elements.
 #pragma once
 
 #include "ops/math.h"
@@ -33,6 +34,7 @@ template <class T>
 struct RowElement {
   T x, second, weight;
   Position<T> position;
+  Bool<T> is_admitted;
 };
 
 // `second` is the second operand at the peak, for a pass with kNeedsSecondAtPeak.
@@ -103,6 +105,8 @@ struct RowTraits {
 template <class T>
 struct RowPass {
   static constexpr bool kNeedsSecondAtPeak = false;
+  // Whether inner axes are common enough to be worth a further kernel in the build.
+  static constexpr bool kIsOftenStrided = true;
   static constexpr double kExcludedX = -kInfinity;
 
   static JAXACTS_OP T Weight(T x, T peak) { return Exponential(x - peak); }

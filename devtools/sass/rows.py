@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 import jaxacts
@@ -88,15 +89,31 @@ def cross_entropy(x: Array, **settings: Any) -> Array:
     return jaxacts.softmax_cross_entropy_with_integer_labels(x, labels, 1, **settings)
 
 
+def _call(kernel: dict[str, Any], shape: tuple[int, ...]) -> Any:
+    """Calls an entry of the kernel table on rows along axis 1."""
+    per_row = (shape[0], 1, *shape[2:])
+    arrays = {
+        "elements": np.zeros(shape, jnp.dtype(kernel["dtype"])),
+        "position": np.zeros(per_row, np.int32),
+        "number": np.zeros(per_row, np.float32),
+    }
+    target = BACKENDS["emulator"].target(f"rows_{kernel['direction']}")
+    call = jax.ffi.ffi_call(target, [arrays[kind] for kind in kernel["results"].values()])
+    operands = (arrays[kind] for kind in ("elements", *kernel["operands"].values()))
+    attributes = {"function": kernel["function"], "save": kernel["save"], "axis": 1}
+    if kernel["parameters"]:
+        attributes["parameters"] = np.ones(kernel["parameters"])
+    with jax.default_device(jax.devices("cpu")[0]):
+        return call(*operands, **attributes)
+
+
 def count_every_kernel() -> Iterator[RowCounts]:
     """Each 16-bit and float32 kernel, at a shape that gives its threads enough to do."""
-    functions: list[Callable[..., Array]] = [
-        partial(jaxacts.softmax, axis=1, save="input"),
-        partial(jaxacts.softmax, axis=1, save="output"),
-        partial(jaxacts.log_softmax, axis=1),
-        cross_entropy,
-    ]
-    shapes = [(128, 1024), (1, 64, 1024), (128, 64, 49)]
-    dtypes = ["bfloat16", "float16", "float32"]
-    for function, shape, dtype in itertools.product(functions, shapes, dtypes):
-        yield from count(function, shape, dtype)
+    module: Any = BACKENDS["cuda"].module
+    narrow = [k for k in module.kernels if k["family"] == "rows" and k["dtype"] != "float64"]
+    seen = set()
+    for kernel, shape in itertools.product(narrow, [(128, 1024), (1, 64, 1024), (128, 64, 49)]):
+        _, launches = record(partial(_call, kernel, shape))
+        if launches[0].kernel not in seen:
+            seen.add(launches[0].kernel)
+            yield count_launches(launches, math.prod(shape), read_kernels())

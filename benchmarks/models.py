@@ -3,7 +3,7 @@
 Nothing runs, so no GPU is needed. Where there is one, the steps are also checked and timed on it.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import jax
@@ -12,15 +12,8 @@ from benchmarks import steps
 from devtools import h100, report
 from devtools.models import Step
 from devtools.traffic import traffic
-from devtools.whole_models import MODELS, Model
-
-# Each column makes its step from a model, and whether that is to be tiny.
-COLUMNS: dict[str, Callable[[Model, bool], Step]] = {
-    "jax.nn": lambda model, tiny: model.step(tiny=tiny),
-    "jax.checkpoint": lambda model, tiny: model.step(model.checkpointed, tiny=tiny),
-    "jaxacts, swapped in": lambda model, tiny: model.step(model.swapped, tiny=tiny),
-    "jaxacts, edited": lambda model, tiny: model.step(model.edited, tiny=tiny),
-}
+from devtools.whole_models import MODELS
+from devtools.whole_models.versions import COLUMNS, versions
 
 
 class Cost(NamedTuple):
@@ -32,10 +25,6 @@ class Cost(NamedTuple):
 def cost(step: Step) -> Cost:
     compiled = h100.compile_on_one(step.run, *step.arguments)
     return Cost(h100.scratch_bytes(compiled) / 2**20, *traffic(compiled))
-
-
-def versions(model: Model, *, tiny: bool = False) -> dict[str, Step]:
-    return {column: build(model, tiny) for column, build in COLUMNS.items()}
 
 
 def _ratio(value: float, baseline: float) -> str:

@@ -1,13 +1,17 @@
-"""The benchmark of whole training steps."""
+"""The benchmark of whole training"""
+
+import re
 
 import jax
 import jax.numpy as jnp
 import pytest
 
-from benchmarks import models, steps
 from devtools import h100
+from devtools.gradients import gradient_errors, random_arguments
 from devtools.traffic import traffic
 from devtools.whole_models import MODELS
+from devtools.whole_models.versions import COLUMNS, versions
+from tests.support.processes import finish, script
 
 MEBIBYTE = jax.ShapeDtypeStruct((512, 1024), jnp.bfloat16)
 
@@ -26,21 +30,25 @@ def test_traffic_counts_each_iteration_of_a_loop_and_only_its_slice():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", MODELS)
 def test_an_edited_model_has_the_same_gradients(name):
-    versions = models.versions(MODELS[name], tiny=True)
-    arguments = steps.random_arguments(versions["jax.nn"])
-    assert {jax.eval_shape(step.loss, *arguments).shape for step in versions.values()} == {()}
+    steps = versions(MODELS[name], tiny=True)
+    arguments = random_arguments(steps["jax.nn"])
+    assert {jax.eval_shape(step.loss, *arguments).shape for step in steps.values()} == {()}
     ours = "jaxacts, edited" if MODELS[name].edited else "jaxacts, swapped in"
-    compared = {label: versions[label] for label in ("jax.nn", ours)}
-    assert steps.gradient_errors(compared, arguments)[ours] < 0.05
-
-
-def test_a_loss_stands_out_in_the_table():
-    row = dict.fromkeys(models.COLUMNS, models.Cost(50, 12, 1100))
-    table = models.cost_table({"vit": row | {"jax.nn": models.Cost(100, 10, 1000)}})
-    assert "| 100 / 10 / 1000 | 50 (0.50) / 12 / 1100 (**1.10**) |" in table
+    compared = {label: steps[label] for label in ("jax.nn", ours)}
+    assert gradient_errors(compared, arguments)[ours] < 0.05
 
 
 @pytest.mark.slow
-def test_the_table_of_times_has_a_number_for_each_version():
-    cells = models.time_table(["experts"], rounds=1, tiny=True).splitlines()[-1].split("|")[2:-1]
-    assert len(list(map(float, cells))) == len(models.COLUMNS)
+def test_the_tables():
+    code = """
+        from benchmarks import models
+        row = dict.fromkeys(models.COLUMNS, models.Cost(50, 12, 1100))
+        table = models.cost_table({"vit": row | {"jax.nn": models.Cost(100, 10, 1000)}})
+        print(models.with_other_rows(table, f"| {models.MODELS['llama'].title} | as before |"))
+        print(models.time_table(["experts"], rounds=1, tiny=True))
+    """
+    output = finish(script(code))
+    assert "| 100 / 10 / 1000 | 50 (0.50) / 12 / 1100 (**1.10**) |" in output
+    assert "| as before |" in output
+    times = re.search(r"^\| Experts[^|]*\|(.*)\|$", output, re.MULTILINE)[1].split("|")
+    assert len(list(map(float, times))) == len(COLUMNS)

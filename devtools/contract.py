@@ -1,6 +1,7 @@
 """docs/accuracy.md as code. Errors are in units of what the contract allows, so 1 is the limit."""
 
 import functools
+import itertools
 from collections.abc import Iterable
 
 import jax.numpy as jnp
@@ -96,14 +97,15 @@ class Truth:
             # At an infinity the limit itself is due, with no allowance for a perturbed x.
             finite = np.where(np.isinf(wide), 0, wide)
             eps, floor = (2.0**-52, 1e-300) if dtype == np.float64 else (2.0**-23, 1e-35)
-            self.value_bound, self.slope_bound = (
+            self.value_bound, self.slope_bound, self.curvature_bound = (
                 self._narrow(
                     8 * eps * (np.abs(t) + np.nan_to_num(np.abs(finite * change), posinf=0)) + floor
                 )
-                for t, change in ((jet.value, jet.slope), (jet.slope, jet.curvature))
+                for t, change in itertools.pairwise(vars(jet).values())
             )
-            self.value, self.slope, self.curvature = map(self._narrow, vars(jet).values())
+            self.value, self.slope, self.curvature, _ = map(self._narrow, vars(jet).values())
         self.is_zero = wide == 0
+        self.needs_nan = np.isnan(wide) & (case.name not in PIECEWISE_LINEAR | {"pow"})
         self.has_slope = ~np.isnan(self.value) & ~np.isnan(self.slope)
 
     def _narrow(self, array: np.ndarray) -> np.ndarray:
@@ -128,10 +130,20 @@ class Truth:
     def _slope_error(self, got: np.ndarray, t: np.ndarray, allowed: Numbers) -> np.ndarray:
         # A pole at zero has no sign to get right.
         is_pole = self.is_zero & np.isinf(self.slope) & np.isinf(got)
-        return np.where(self.has_slope & ~is_pole, excess(got, t, allowed, self.dtype), 0)
+        errors = np.where(self.has_slope & ~is_pole, excess(got, t, allowed, self.dtype), 0)
+        return np.where(self.needs_nan & ~np.isnan(got), np.inf, errors)
 
     def slope_error(self, got: np.ndarray) -> np.ndarray:
         return self._slope_error(got, self.slope, self.slope_allowed)
+
+    def curvature_error(self, got: np.ndarray) -> np.ndarray:
+        """For float32 and float64. At a pole there is no second derivative."""
+        with np.errstate(over="ignore"):
+            allowed = self._allowed(self.curvature, 4 * self.curvature_bound)
+        is_pole = self.is_zero & ~np.isfinite(self.curvature)
+        return np.where(
+            self.has_slope & ~is_pole, excess(got, self.curvature, allowed, self.dtype), 0
+        )
 
     def output_slope_error(self, got: np.ndarray) -> np.ndarray:
         name, dtype = self.case.name, self.dtype
@@ -145,7 +157,9 @@ class Truth:
                 if dtype.itemsize == 2
                 else 2 * np.where(is_normal, self.slope_bound, 0)
             )
-            return np.where(is_normal, self._slope_error(got, self.slope, allowed), 0)
+            return np.where(
+                is_normal | self.needs_nan, self._slope_error(got, self.slope, allowed), 0
+            )
         table = HARD_SILU_WORST if name.startswith("hard_s") else OTHERS_WORST
         bound = (MINIMUM_WORST if name in WITH_MINIMUM else table)[dtype]
         # Other parameters move y within its binade, which can double its rounding error.
@@ -163,7 +177,7 @@ class Contract:
         self._flushed = Truth(case, dtype, np.copysign(0, wide[self._subnormal]))
 
     def errors(self, kind: str, got: Numbers) -> np.ndarray:
-        """`kind` is "value", "slope" or "output_slope". A subnormal input may count as zero."""
+        """`kind` names one of Truth's errors. A subnormal input may count as zero."""
         got = widen(got)
         errors = getattr(self.truth, f"{kind}_error")(got)
         as_zero = getattr(self._flushed, f"{kind}_error")(got[self._subnormal])

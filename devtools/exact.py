@@ -48,7 +48,8 @@ def gelu(x: Jet, approximate: bool) -> Jet:
 
 
 def squareplus(x: Jet, b: float) -> Jet:
-    return where(x > 0, (x + sqrt(x * x + b)) / 2, b / 2 / (sqrt(x * x + b) - x) if b else 0 * x)
+    size = where(x > 0, x, -x)
+    return where(x > 0, x, 0) + (b / 2 / (sqrt(x * x + b) + size) if b else 0 * x)
 
 
 SELU_SCALE, SELU_ALPHA = Wide("1.0507009873554804934193"), Wide("1.6732632423543772848170")
@@ -90,7 +91,7 @@ EXACT: dict[str, Callable[..., Jet]] = {
     "silu": lambda x: x * sigmoid(x),
     "soft_relu": lambda x, threshold: softplus(clip(x, -threshold, threshold)),
     "soft_sign": lambda x: where(
-        abs(x) < 1, x / (1 + abs(x)), np.sign(x.value) * (1 - 1 / (1 + abs(x)))
+        abs(x) < 1, x / (1 + where(x < 0, -x, x)), np.sign(x.value) * (1 - 1 / (1 + abs(x)))
     ),
     "softplus": softplus,
     "softshrink": lambda x, lambda_: where(abs(x) <= lambda_, 0, x - np.sign(x.value) * lambda_),
@@ -134,7 +135,7 @@ class Case(NamedTuple):
     def exact(self, x: np.ndarray, dtype: np.dtype) -> Jet:
         """The Jet at long double inputs."""
         with np.errstate(all="ignore"):
-            jet = EXACT[self.name](Jet(x, np.ones_like(x), 0 * x), **self.parameters(dtype))
+            jet = EXACT[self.name](Jet(x, np.ones_like(x), 0 * x, 0 * x), **self.parameters(dtype))
         return Jet(*(np.broadcast_to(Wide(part), x.shape) for part in vars(jet).values()))
 
 

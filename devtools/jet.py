@@ -1,9 +1,10 @@
-"""A value with its first two derivatives, in long double: 11 bits wider than float64 on x86."""
+"""A value with its first three derivatives, in long double: 11 bits wider than float64 on x86."""
 
 from __future__ import annotations
 
 import functools
 import math
+import operator
 from typing import Any
 
 import mpmath
@@ -20,28 +21,33 @@ class Jet:
     __array_priority__ = 1
     __array_ufunc__ = None
 
-    def __init__(self, value: Numbers, slope: Numbers = 0, curvature: Numbers = 0) -> None:
-        self.value, self.slope, self.curvature = value, slope, curvature
+    def __init__(
+        self, value: Numbers, slope: Numbers = 0, curvature: Numbers = 0, third: Numbers = 0
+    ) -> None:
+        self.value, self.slope, self.curvature, self.third = value, slope, curvature, third
 
-    def then(self, value: Numbers, slope: Numbers, curvature: Numbers) -> Jet:
+    def then(self, value: Numbers, slope: Numbers, curvature: Numbers, third: Numbers) -> Jet:
         """The chain rule, for a function with these derivatives at self.value."""
-        return Jet(value, slope * self.slope, curvature * self.slope**2 + slope * self.curvature)
+        _, a, b, c = vars(self).values()
+        return Jet(
+            value,
+            slope * a,
+            curvature * a * a + slope * b,
+            (third * a * a + 3 * curvature * b) * a + slope * c,
+        )
 
     def __add__(self, other: Jet | Numbers) -> Jet:
-        other = lift(other)
-        return Jet(
-            self.value + other.value, self.slope + other.slope, self.curvature + other.curvature
-        )
+        return Jet(*map(operator.add, vars(self).values(), vars(lift(other)).values()))
 
     def __mul__(self, other: Jet | Numbers) -> Jet:
         if not isinstance(other, Jet):
-            return Jet(self.value * other, self.slope * other, self.curvature * other)
+            return Jet(*(part * other for part in vars(self).values()))
+        f, g = list(vars(self).values()), list(vars(other).values())
         return Jet(
-            self.value * other.value,
-            self.slope * other.value + self.value * other.slope,
-            self.curvature * other.value
-            + 2 * self.slope * other.slope
-            + self.value * other.curvature,
+            f[0] * g[0],
+            f[1] * g[0] + f[0] * g[1],
+            f[2] * g[0] + 2 * f[1] * g[1] + f[0] * g[2],
+            f[3] * g[0] + 3 * (f[2] * g[1] + f[1] * g[2]) + f[0] * g[3],
         )
 
     def __pow__(self, p: Numbers) -> Jet:
@@ -50,7 +56,8 @@ class Jet:
             return Jet(np.where(np.isnan(x), x, 1))
         if p != np.floor(p):  # A root of HUGE is not huge.
             x = np.where(np.abs(x) >= HUGE, x * np.inf, x)
-        return self.then(x**p, p * x ** (p - 1), 0 if p == 1 else p * (p - 1) * x ** (p - 2))
+        factors = np.cumprod([1, p, p - 1, p - 2])
+        return self.then(*(k * _power(x, p - n) if k else 0 for n, k in enumerate(factors)))
 
     __radd__, __rmul__ = __add__, __mul__
 
@@ -70,7 +77,7 @@ class Jet:
         return self**-1 * other
 
     def __abs__(self) -> Jet:
-        return self.then(np.abs(self.value), np.sign(self.value), 0)
+        return self.then(np.abs(self.value), np.sign(self.value), 0, 0)
 
     def __lt__(self, other: Numbers) -> Numbers:
         return self.value < other
@@ -85,6 +92,13 @@ class Jet:
         return self.value >= other
 
 
+def _power(x: Numbers, p: Wide) -> Numbers:
+    """The C library's long double power is slow, so small whole powers are products."""
+    if p != int(p) or abs(p) > 4:
+        return x**p
+    return math.prod([x if p > 0 else 1 / x] * abs(int(p)), start=Wide(1))
+
+
 def lift(x: Jet | Numbers) -> Jet:
     return x if isinstance(x, Jet) else Jet(Wide(x))
 
@@ -94,25 +108,32 @@ def where(condition: Numbers, a: Jet | Numbers, b: Jet | Numbers) -> Jet:
     return Jet(*(np.where(condition, *pair) for pair in pairs))
 
 
+def _capped_exp(x: Numbers) -> Numbers:
+    """Finite, so that the chain rule can multiply it by zero."""
+    return np.minimum(np.exp(x), HUGE)
+
+
 def exp(x: Jet) -> Jet:
-    return x.then(*[np.exp(x.value)] * 3)
+    return x.then(*[_capped_exp(x.value)] * 4)
 
 
 def expm1(x: Jet) -> Jet:
-    return x.then(np.expm1(x.value), np.exp(x.value), np.exp(x.value))
+    return x.then(np.expm1(x.value), *[_capped_exp(x.value)] * 3)
 
 
 def log(x: Jet) -> Jet:
-    return x.then(np.where(x >= HUGE, np.inf, np.log(x.value)), 1 / x.value, -(x.value**-2))
+    r = 1 / x.value
+    return x.then(np.where(x >= HUGE, np.inf, np.log(x.value)), r, -r * r, 2 * r * r * r)
 
 
 def log1p(x: Jet) -> Jet:
-    return x.then(np.log1p(x.value), 1 / (1 + x.value), -((1 + x.value) ** -2))
+    r = 1 / (1 + x.value)
+    return x.then(np.log1p(x.value), r, -r * r, 2 * r * r * r)
 
 
 def sqrt(x: Jet) -> Jet:
     root = np.sqrt(x.value)
-    return x.then(root, 0.5 / root, -0.25 / root**3)
+    return x.then(root, 0.5 / root, -0.25 / root / x.value, 0.375 / root / x.value / x.value)
 
 
 def _waves(x: Jet) -> tuple[Numbers, Numbers]:
@@ -122,39 +143,38 @@ def _waves(x: Jet) -> tuple[Numbers, Numbers]:
 
 def sin(x: Jet) -> Jet:
     s, c = _waves(x)
-    return x.then(s, c, -s)
+    return x.then(s, c, -s, -c)
 
 
 def cos(x: Jet) -> Jet:
     s, c = _waves(x)
-    return x.then(c, -s, -c)
+    return x.then(c, -s, -c, s)
 
 
 def tanh(x: Jet) -> Jet:
-    t, sech2 = np.tanh(x.value), np.cosh(x.value) ** -2
-    return x.then(t, sech2, -2 * t * sech2)
+    t, sech2 = np.tanh(x.value), np.square(1 / np.cosh(x.value))
+    return x.then(t, sech2, -2 * t * sech2, (4 * t * t - 2 * sech2) * sech2)
 
 
 def sigmoid(x: Jet) -> Jet:
     half = tanh(x / 2)
-    return Jet(1 / (1 + np.exp(-x.value)), half.slope / 2, half.curvature / 2)
+    return Jet(1 / (1 + np.exp(-x.value)), half.slope / 2, half.curvature / 2, half.third / 2)
 
 
 def softplus(x: Jet) -> Jet:
     s = sigmoid(Jet(x.value, 1))
-    return x.then(np.logaddexp(x.value, 0), s.value, s.slope)
+    return x.then(np.logaddexp(x.value, 0), s.value, s.slope, s.curvature)
 
 
 def x_minus_tanh(x: Jet) -> Jet:
     """Near zero, (x cosh x - sinh x) / cosh x by the numerator's series, whose terms all add."""
-    v, t = x.value, np.tanh(x.value)
+    v, t = x.value, tanh(Jet(x.value, 1))
     term, total = v, 0
     for n in range(1, 14):
         term = term * v * v / (2 * n * (2 * n + 1))
         total = total + 2 * n * term
-    return x.then(
-        np.where(np.abs(v) < 1, total / np.cosh(v), v - t), t * t, 2 * t / np.cosh(v) ** 2
-    )
+    value = np.where(np.abs(v) < 1, total / np.cosh(v), v - t.value)
+    return x.then(value, t.value * t.value, -t.curvature, -t.third)
 
 
 def to_mpf(x: Numbers) -> mpmath.mpf:
@@ -184,4 +204,4 @@ def normal_cdf(x: Jet) -> Jet:
         cdf[hard] = [math.erfc(-point / math.sqrt(2)) / 2 for point in v[hard].astype(float)]
     else:
         cdf[hard] = [_wide_normal_cdf(point) for point in v[hard]]
-    return x.then(cdf, density, -v * density)
+    return x.then(cdf, density, -v * density, (v * v - 1) * density)

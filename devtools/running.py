@@ -20,6 +20,15 @@ def value_and_slope(function: Callable[..., Array]) -> Callable[[Any], tuple[Arr
     return run
 
 
+def curvatures(function: Callable[..., Array]) -> Callable[[Any], tuple[Array, Array]]:
+    """The second derivative, by reverse and by forward mode over the reverse-mode slope."""
+
+    def slope(x: Any) -> Array:
+        return value_and_slope(function)(x)[1]
+
+    return lambda x: (value_and_slope(slope)(x)[1], jax.jvp(slope, (x,), (jnp.ones_like(x),))[1])
+
+
 def defaults_to_output(function: Callable[..., Array], dtype: DTypeLike) -> bool:
     def program(save: str | None) -> str:
         run = value_and_slope(partial(function, save=save))

@@ -50,6 +50,10 @@ class Activation:
     def slope(self, x: Array) -> Array:
         raise NotImplementedError
 
+    def curvature(self, x: Array) -> Array:
+        """The second derivative, where differentiating `slope` would cancel or overflow."""
+        raise NotImplementedError
+
     def slope_from_output(self, saved: Output) -> Array:
         raise NotImplementedError
 
@@ -115,11 +119,14 @@ class Activation:
         if not self.has_slope:
             return self.value(jax.lax.stop_gradient(x))
         flat = self.formula("is_flat") if self.has_flat_pieces else None
-        function = with_derivatives(self.formula("value"), self.formula("slope"), flat)
+        function = with_derivatives(self.formula("value"), *self._derivatives(), flat=flat)
         return function(x, *self.arrays(x.dtype))
 
     def slope_at(self, x: Array) -> Array:
-        return with_derivatives(self.formula("slope"))(x, *self.arrays(x.dtype))
+        return with_derivatives(*self._derivatives())(x, *self.arrays(x.dtype))
+
+    def _derivatives(self) -> list[Formula]:
+        return [self.formula(method) for method in ("slope", "curvature") if self.defines(method)]
 
     def slope_at_output(self, saved: Output) -> Array:
         def formula(y: Array, side: Any) -> Array:

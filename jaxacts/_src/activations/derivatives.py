@@ -12,14 +12,12 @@ from jax.custom_derivatives import SymbolicZero
 Formula = Callable[..., Array]
 
 
-def with_derivatives(
-    formula: Formula, slope: Formula | None = None, flat: Formula | None = None
-) -> Formula:
+def with_derivatives(formula: Formula, *known: Formula, flat: Formula | None = None) -> Formula:
     """Makes JAX differentiate an elementwise formula as a product with its partial derivatives.
 
     Those are found in forward mode, where `jnp.where` drops an overflow in the branch not taken;
-    reverse mode would multiply it by zero and get NaN. `slope` replaces the derivative by the first
-    argument. Where `flat` is true, that derivative is zero whatever it multiplies.
+    reverse mode would multiply it by zero and get NaN. `known` replaces the first few derivatives
+    by the first argument. Where `flat` is true, the slope is zero whatever it multiplies.
     """
     function = jax.custom_jvp(lambda *args: formula(*args))
 
@@ -29,10 +27,10 @@ def with_derivatives(
         for index, tangent in enumerate(tangents):
             if isinstance(tangent, SymbolicZero) or tangent.dtype == jax.dtypes.float0:
                 continue
-            derivative = slope if slope and index == 0 else partial(_partial, formula, index)
+            derivatives = known if known and index == 0 else [partial(_partial, formula, index)]
             if flat and index == 0:
                 tangent = jnp.where(flat(*primals), 0, tangent)
-            terms.append(with_derivatives(derivative)(*primals) * tangent)
+            terms.append(with_derivatives(*derivatives)(*primals) * tangent)
         return value, sum(terms[1:], terms[0]) if terms else jnp.zeros_like(value)
 
     function.defjvp(rule, symbolic_zeros=True)
@@ -44,6 +42,11 @@ def _partial(formula: Formula, index: int, *args: Array) -> Array:
         return formula(*args[:index], moving, *args[index + 1 :])
 
     return jax.jvp(along, (args[index],), (jnp.ones_like(args[index]),))[1]
+
+
+def expm1(x: Array) -> Array:
+    """Unlike jnp.expm1's, its derivative is not y + 1, which cancels for a negative x."""
+    return with_derivatives(jnp.expm1, jnp.exp)(x)
 
 
 def chain(slope: Array, cotangent: Array) -> Array:

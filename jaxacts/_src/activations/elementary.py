@@ -67,6 +67,9 @@ class Log(Elementary):
     def slope(self, x: Array) -> Array:
         return 1 / x
 
+    def curvature(self, x: Array) -> Array:
+        return Reciprocal().slope(x)
+
 
 @defined_by(Log)
 def log(
@@ -98,6 +101,9 @@ class Log1mexp(Activation):
 
     def slope(self, x: Array) -> Array:
         return jnp.where(x == 0, jnp.inf, -jnp.exp(-x) / jnp.expm1(-x))
+
+    def curvature(self, x: Array) -> Array:
+        return -self.slope(x) * (1 + self.slope(x))
 
     def plain(self, x: Array) -> Array:
         return jax.nn.log1mexp(x)
@@ -247,6 +253,13 @@ class Pow(Activation):
         divide = (self.factor < 0.5) & (jnp.abs(x) >= jnp.finfo(x.dtype).tiny) & jnp.isfinite(x)
         power = _power(x, jnp.where(divide, self.factor, self.factor - 1))
         return jnp.where(self.factor == 0, 0, self.factor * power / jnp.where(divide, x, 1))
+
+    def curvature(self, x: Array) -> Array:
+        # Below 1, factor - 2 is rounded.
+        divide = (self.factor < 1) & (jnp.abs(x) >= jnp.finfo(x.dtype).tiny) & jnp.isfinite(x)
+        power = _power(x, jnp.where(divide, self.factor, self.factor - 2))
+        scale, inverse = self.factor * (self.factor - 1), 1 / jnp.where(divide, x, 1)
+        return jnp.where(scale == 0, 0, scale * power * inverse * inverse)
 
     def is_flat(self, x: Array) -> Array:
         return self.factor == 0

@@ -4,9 +4,10 @@ import math
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxacts._src.activations.definition import Output
+from jaxacts._src.activations.derivatives import with_derivatives
 
 # By dtype: the centre, then the numerator's and the denominator's coefficients, lowest first.
 Fit = dict[str, tuple[float, tuple[float, ...], tuple[float, ...]]]
@@ -26,7 +27,9 @@ def evaluate_fit(fit: Fit, x: Array) -> Array:
 
 def root_above(square: Array, floor: Any) -> Array:
     """sqrt(max(square, floor)), differentiated as if the square itself were at the floor."""
-    return jnp.sqrt(jnp.where(square < floor, floor + (square - lax.stop_gradient(square)), square))
+    # Not floor + (square - stop_gradient(square)): XLA's FMA would make that negative.
+    raised = with_derivatives(lambda s: jnp.where(s < floor, floor, s), jnp.ones_like)
+    return jnp.sqrt(raised(square))
 
 
 class Valley(NamedTuple):

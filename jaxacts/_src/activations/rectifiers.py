@@ -10,10 +10,11 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxacts._src.activations.definition import Activation, Output, require
-from jaxacts._src.activations.derivatives import clip
+from jaxacts._src.activations.derivatives import clip, expm1
 from jaxacts._src.activations.lookup import defined_by
 from jaxacts._src.activations.operation import apply
 from jaxacts._src.activations.rounding import is_well_scaled
+from jaxacts._src.activations.saturating import Sigmoid
 from jaxacts._src.core.settings import Implementation, Save
 
 
@@ -167,8 +168,11 @@ class Softplus(Activation):
     def slope(self, x: Array) -> Array:
         return jax.lax.logistic(x)
 
+    def curvature(self, x: Array) -> Array:
+        return Sigmoid().slope(x)
+
     def slope_from_output(self, saved: Output) -> Array:
-        return -jnp.expm1(-saved.y)
+        return -expm1(-saved.y)
 
     def plain(self, x: Array) -> Array:
         return jax.nn.softplus(x)
@@ -205,8 +209,11 @@ class LogSigmoid(Activation):
     def slope(self, x: Array) -> Array:
         return Softplus().slope(-x)
 
+    def curvature(self, x: Array) -> Array:
+        return -Softplus().curvature(x)
+
     def slope_from_output(self, saved: Output) -> Array:
-        return -jnp.expm1(saved.y)
+        return -expm1(saved.y)
 
     def plain(self, x: Array) -> Array:
         return jax.nn.log_sigmoid(x)
@@ -242,13 +249,16 @@ class SoftRelu(Activation):
         return Softplus().value(clip(x, -self.threshold, self.threshold))
 
     def slope(self, x: Array) -> Array:
-        return jnp.where(self.side(x), Softplus().slope(x), 0)
+        return jnp.where(jnp.abs(x) >= self.threshold, 0, Softplus().slope(x))
+
+    def curvature(self, x: Array) -> Array:
+        return jnp.where(self.side(x), Softplus().curvature(x), 0)
 
     def side(self, x: Array) -> Array:
         return jnp.abs(x) < self.threshold
 
     def slope_from_output(self, saved: Output) -> Array:
-        return jnp.where(saved.side, Softplus().slope_from_output(saved), 0)
+        return jnp.where(saved.side | jnp.isnan(saved.y), Softplus().slope_from_output(saved), 0)
 
     def check(self) -> None:
         require(self.threshold >= 0, f"threshold must not be negative, but is {self.threshold}")
@@ -308,7 +318,7 @@ class Squareplus(Activation):
     def slope_from_output(self, saved: Output) -> Array:
         square = saved.y * saved.y
         inside = jnp.where(self.b > 0, square / (square + 0.25 * self.b), jnp.sign(saved.y))
-        return jnp.where(square < jnp.finfo(square.dtype).max, inside, 1)
+        return jnp.where(square >= jnp.finfo(square.dtype).max, 1, inside)
 
     def is_invertible(self, dtype: np.dtype) -> bool:
         return self.b == 0 or is_well_scaled(math.sqrt(self.b), dtype)
@@ -393,10 +403,10 @@ class SquaredRelu(Activation):
         return jnp.maximum(x, 0) ** 2
 
     def slope(self, x: Array) -> Array:
-        return jnp.where(x > 0, 2 * x, 0)
+        return jnp.where(x <= 0, 0, 2 * x)
 
     def slope_from_output(self, saved: Output) -> Array:
-        return jnp.where(saved.y > 0, 2 * jnp.sqrt(saved.y), 0)
+        return jnp.where(saved.y <= 0, 0, 2 * jnp.sqrt(saved.y))
 
     plain = value
 

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 
 from jaxacts._src.activations.coefficients import TANH_SHRINK_SLOPE
 from jaxacts._src.activations.definition import Activation, Output
-from jaxacts._src.activations.derivatives import finite, logistic_pair
+from jaxacts._src.activations.derivatives import finite, logistic_pair, with_derivatives
 from jaxacts._src.activations.inversion import evaluate_fit
 from jaxacts._src.activations.lookup import defined_by
 from jaxacts._src.activations.operation import apply
@@ -28,6 +28,9 @@ class Sigmoid(Activation):
     def slope(self, x: Array) -> Array:
         rising, falling = logistic_pair(x)
         return rising * falling
+
+    def curvature(self, x: Array) -> Array:
+        return -jnp.tanh(x / 2) * self.slope(x)
 
     def slope_from_output(self, saved: Output) -> Array:
         return saved.y * (1 - saved.y)
@@ -69,8 +72,11 @@ class Tanh(Activation):
     def slope(self, x: Array) -> Array:
         return 4 * Sigmoid().slope(2 * x)
 
+    def curvature(self, x: Array) -> Array:
+        return -2 * jnp.tanh(x) * self.slope(x)
+
     def slope_from_output(self, saved: Output) -> Array:
-        return (1 - saved.y) * (1 + saved.y)
+        return with_derivatives(lambda y: (1 - y) * (1 + y), lambda y: -2 * y)(saved.y)
 
     plain = value
 
@@ -109,6 +115,9 @@ class Stanh(Activation):
 
     def slope(self, x: Array) -> Array:
         return self.scale_a * self.scale_b * Tanh().slope(self.scale_a * finite(x))
+
+    def curvature(self, x: Array) -> Array:
+        return self.scale_a**2 * self.scale_b * Tanh().curvature(self.scale_a * finite(x))
 
     def slope_from_output(self, saved: Output) -> Array:
         unit = Tanh().slope_from_output(saved._replace(y=saved.y / self.scale_b))
@@ -162,9 +171,12 @@ class TanhShrink(Activation):
     def slope(self, x: Array) -> Array:
         return jnp.tanh(x) ** 2
 
+    def curvature(self, x: Array) -> Array:
+        return -Tanh().curvature(x)
+
     def slope_from_output(self, saved: Output) -> Array:
         c = jnp.cbrt(-jnp.expm1(-2 * jnp.abs(saved.y)))
-        return jnp.where(c > 0, c * c * evaluate_fit(TANH_SHRINK_SLOPE, c), 0)
+        return jnp.where(c == 0, 0, c * c * evaluate_fit(TANH_SHRINK_SLOPE, c))
 
     def plain(self, x: Array) -> Array:
         return x - jnp.tanh(x)

@@ -211,6 +211,14 @@ class Mish(SelfGated):
         derivative = jnp.where(x > 20, 0, 4 * (e * r) * ((e + 1) * r))
         return jnp.where(x > 0, 1 - 2 * r, n * r), derivative
 
+    def curvature(self, x: Array) -> Array:
+        # `gate` is cut off at 20, where the slope is 1 but the curvature has not yet vanished.
+        x = clip(x, -_FAR, _FAR)
+        rising, falling = logistic_pair(x)
+        r = 1 / (1 + falling * falling)
+        gate = rising * (1 + falling) * r
+        return (2 + x * (falling - 2 * gate * rising)) * rising * (2 * falling * r) ** 2
+
     def plain(self, x: Array) -> Array:
         return jax.nn.mish(x)
 
@@ -251,7 +259,7 @@ class HardSilu(Activation):
         return jnp.where(x <= -3, 0, x * jnp.minimum((x + 3) / 6, 1))
 
     def slope(self, x: Array) -> Array:
-        return jnp.where(jnp.abs(x) < 3, (x + 1.5) / 3, jnp.where(x > 0, 1, 0))
+        return jnp.where(x <= -3, 0, jnp.where(x >= 3, 1, (x + 1.5) / 3))
 
     def is_flat(self, x: Array) -> Array:
         return x <= -3
@@ -262,7 +270,7 @@ class HardSilu(Activation):
     def slope_from_output(self, saved: Output) -> Array:
         y, right, floor = saved
         root = root_above((y + 0.375) * (2 / 3), floor)
-        return jnp.where(right, jnp.where(y < 3, root, 1), jnp.where(y < 0, -root, 0))
+        return jnp.where(right, jnp.where(y < 3, root, 1), jnp.where(y >= 0, 0, -root))
 
     def plain(self, x: Array) -> Array:
         return jax.nn.hard_silu(x)

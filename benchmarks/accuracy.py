@@ -4,6 +4,7 @@ A cell is "wrong inputs (worst error)", with the error in units of what the cont
 jaxacts's is the worst over every implementation here. Exits with 1 if any of its inputs is wrong.
 """
 
+import functools
 import sys
 from collections.abc import Iterator
 from typing import Any
@@ -12,10 +13,12 @@ import jax
 import numpy as np
 
 from devtools import report
-from devtools.contract import DTYPES, Contract, widen
+from devtools.contract import DTYPES, PIECEWISE_LINEAR, Contract, widen
 from devtools.exact import DEFAULT_CASES, Case
-from devtools.running import defaults_to_output, value_and_slope, variants
+from devtools.running import curvatures, defaults_to_output, value_and_slope, variants
 from jaxacts._src.runtime.diagnosis import available_implementations
+
+contract_of = functools.lru_cache(maxsize=1)(Contract)
 
 
 def our_results(case: Case, save: str, x: np.ndarray) -> Iterator[tuple[Any, Any]]:
@@ -35,7 +38,7 @@ def cell(errors: np.ndarray | None) -> str:
 
 def measure(case: Case, dtype: np.dtype) -> list[np.ndarray | None]:
     """The errors of our value, gradient and default gradient, then of jax.nn's two."""
-    contract = Contract(case, dtype)
+    contract = contract_of(case, dtype)
 
     def worst(kind: str, results: list[tuple[Any, Any]]) -> np.ndarray:
         distinct = {
@@ -57,6 +60,21 @@ def measure(case: Case, dtype: np.dtype) -> list[np.ndarray | None]:
         plain = [jax.device_get(jax.jit(value_and_slope(function))(contract.x))]
         row[3:] = worst("value", plain), worst("slope", plain)
     return row
+
+
+def measure_curvature(case: Case, dtype: np.dtype) -> list[np.ndarray | None]:
+    """The errors of our second derivative, and of jax.nn's."""
+    contract = contract_of(case, dtype)
+
+    def errors(function: Any, x: Any) -> np.ndarray:
+        return contract.errors("curvature", jax.jit(lambda x: curvatures(function)(x)[0])(x))
+
+    ours = [
+        errors(case.function(save="input", implementation=name), jax.device_put(contract.x, device))
+        for name, device in available_implementations().items()
+    ]
+    theirs = case.in_jax()
+    return [np.max(ours, axis=0), errors(theirs, contract.x) if theirs else None]
 
 
 def plot() -> None:
@@ -98,6 +116,7 @@ def main() -> None:
         "jax.nn gradient",
     ]
     wrong = 0
+    second: dict[Case, list[str]] = {}
     for dtype in DTYPES:
         rows = []
         for case in sorted(DEFAULT_CASES, key=str):
@@ -105,8 +124,15 @@ def main() -> None:
             errors = measure(case, dtype)
             wrong += sum(int((e > 1).sum()) for e in errors[:3] if e is not None)
             rows.append([case, *map(cell, errors)])
+            if dtype.itemsize > 2 and case.name not in PIECEWISE_LINEAR:
+                errors = measure_curvature(case, dtype)
+                wrong += sum(int((e > 1).sum()) for e in errors[:1] if e is not None)
+                second.setdefault(case, []).extend(map(cell, errors))
         report.show(report.table([dtype.name, *header], rows), "accuracy.md", dtype.name, update)
         jax.clear_caches()
+    header = ["second derivative", "float32", "jax.nn float32", "float64", "jax.nn float64"]
+    rows = [[case, *cells] for case, cells in second.items()]
+    report.show(report.table(header, rows), "accuracy.md", "second-derivatives", update)
     if update:
         plot()
     print(f"\njaxacts is wrong on {wrong} inputs.")

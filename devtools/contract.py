@@ -116,13 +116,18 @@ class Truth:
         allowed = bound + (last_place(t, self.dtype) if self.dtype.itemsize == 2 else 0)
         return np.where(np.abs(t) > 2 * Wide(jnp.finfo(self.dtype).max), 0, allowed)
 
+    def _unless_landmark(self, t: np.ndarray, allowed: np.ndarray) -> np.ndarray:
+        """With default parameters, a result of 0, 1/2 or 1 at x = 0 must be exact."""
+        is_landmark = self.is_zero & ((t == 0) | (t == 0.5) | (t == 1))
+        return np.where(is_landmark & (self.case in DEFAULT_CASES), 0, allowed)
+
     @functools.cached_property
     def value_allowed(self) -> np.ndarray:
-        return self._allowed(self.value, self.value_bound)
+        return self._unless_landmark(self.value, self._allowed(self.value, self.value_bound))
 
     @functools.cached_property
     def slope_allowed(self) -> np.ndarray:
-        return self._allowed(self.slope, self.slope_bound)
+        return self._unless_landmark(self.slope, self._allowed(self.slope, self.slope_bound))
 
     def value_error(self, got: np.ndarray) -> np.ndarray:
         return excess(got, self.value, self.value_allowed, self.dtype)

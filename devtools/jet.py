@@ -57,7 +57,9 @@ class Jet:
         if p != np.floor(p):  # A root of HUGE is not huge.
             x = np.where(np.abs(x) >= HUGE, x * np.inf, x)
         factors = np.cumprod([1, p, p - 1, p - 2])
-        return self.then(*(k * _power(x, p - n) if k else 0 for n, k in enumerate(factors)))
+        parts = (k * _power(x, p - n) if k else 0 for n, k in enumerate(factors))
+        # Finite, so that the chain rule can multiply them by zero.
+        return self.then(*(np.where(np.isinf(x), np.clip(q, -HUGE, HUGE), q) for q in parts))
 
     __radd__, __rmul__ = __add__, __mul__
 

@@ -108,6 +108,17 @@ JAXACTS_OP T Logistic(T x) {
   return Select(x > T(0), T(1) - tail, tail);
 }
 
+// For a formula whose result at x = 0 is a round number, which approximate instructions and fits
+// can miss by a few places. Rounding to 16 bits hides that at no cost.
+template <Dtype kDtype, class T>
+JAXACTS_OP T ExactAtZero(T x, double exact, T approximate) {
+  if constexpr (kIs16Bit<kDtype>) {
+    return approximate;
+  } else {
+    return Select(x == T(0), T(exact), approximate);
+  }
+}
+
 // Correctly rounded where the stored type would show the difference.
 template <Dtype kDtype, class T>
 JAXACTS_OP T SquareRoot(T x) {

@@ -48,10 +48,13 @@ template <class T, Dtype kDtype>
 struct Softplus {
   static constexpr char kName[] = "softplus";
   JAXACTS_OP T Value(T x) const {
-    return PositivePart(x) + LogOnePlus<kDtype>(Exponential(-Magnitude(x)));
+    const T excess = LogOnePlus<kDtype>(Exponential(-Magnitude(x)));
+    return ExactAtZero<kDtype>(x, kLn2, PositivePart(x) + excess);
   }
-  JAXACTS_OP T Slope(T x) const { return Logistic(x); }
-  JAXACTS_OP T SlopeFromOutput(T y) const { return -ExpMinusOne<kDtype>(-y); }
+  JAXACTS_OP T Slope(T x) const { return ExactAtZero<kDtype>(x, 0.5, Logistic(x)); }
+  JAXACTS_OP T SlopeFromOutput(T y) const {
+    return ExactAtZero<kDtype>(y - T(kLn2), 0.5, -ExpMinusOne<kDtype>(-y));
+  }
 };
 
 template <class T, Dtype kDtype>
@@ -75,7 +78,7 @@ struct SoftRelu {
     return PositivePart(x) + LogOnePlus<kDtype>(TightExponential(-Magnitude(x)));
   }
   JAXACTS_OP T Slope(T x) const { return Select(Side(x), Unclipped().Slope(x), T(0)); }
-  JAXACTS_OP Bool<T> Side(T x) const { return Magnitude(x) < threshold; }
+  JAXACTS_OP Bool<T> Side(T x) const { return !(Magnitude(x) >= threshold); }  // Or NaN.
   JAXACTS_OP T SlopeFromOutput(T y, Bool<T> side) const {
     return Select(side, Unclipped().SlopeFromOutput(y), T(0));
   }
@@ -87,21 +90,26 @@ struct Squareplus {
   T b;
   JAXACTS_OP T Value(T x) const { return PositivePart(x) + Excess(x); }
   JAXACTS_OP T Slope(T x) const {
-    const T tail = Excess(x) * Rcp(Hypotenuse(x));
+    const T tail = Quotient(Excess(x), Hypotenuse(x));
     return Select(x > T(0), T(1) - tail, tail);
   }
   JAXACTS_OP T SlopeFromOutput(T y) const {
-    const T r = Rcp(Max(y, T(kSmallest<T>)));
-    return Select(y > T(0), Rcp(Fma(T(0.25) * b * r, r, T(1))), T(0));
+    const T r = Rcp(MaxOrNan(y, T(kSmallest<T>)));
+    return Select(y <= T(0), T(0), Rcp(Fma(T(0.25) * b * r, r, T(1))));
   }
 
   // sqrt(x^2 + b), kept above zero for b = 0.
   JAXACTS_OP T Hypotenuse(T x) const {
     const T square = Fma(x, x, b);
-    return Select(square < T(kLargest<T>), FastSqrt(Max(square, T(kSmallest<T>))), Magnitude(x));
+    const T root = SquareRoot<kDtype>(Max(square, T(kSmallest<T>)));
+    return Select(square < T(kLargest<T>), root, Magnitude(x));
   }
   // y - relu(x), without the cancellation in x + sqrt(x^2 + b).
-  JAXACTS_OP T Excess(T x) const { return T(0.5) * b * Rcp(Hypotenuse(x) + Magnitude(x)); }
+  JAXACTS_OP T Excess(T x) const { return Quotient(T(0.5) * b, Hypotenuse(x) + Magnitude(x)); }
+  // Correctly rounded where the stored type would show it, as in squareplus(0) = 1.
+  static JAXACTS_OP T Quotient(T a, T divisor) {
+    return kIs16Bit<kDtype> ? a * Rcp(divisor) : a / divisor;
+  }
 };
 
 template <class T, Dtype kDtype>

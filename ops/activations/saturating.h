@@ -10,7 +10,7 @@ template <class T, Dtype kDtype>
 struct Sigmoid {
   static constexpr char kName[] = "sigmoid";
   static constexpr bool kFusesGate = true;
-  JAXACTS_OP T Value(T x) const { return Logistic(x); }
+  JAXACTS_OP T Value(T x) const { return ExactAtZero<kDtype>(x, 0.5, Logistic(x)); }
   JAXACTS_OP T Slope(T x) const { return SlopeFromOutput(LogisticTail(Magnitude(x) * T(kLog2E))); }
   JAXACTS_OP T SlopeFromOutput(T y) const { return Fma(-y, y, y); }
 };
@@ -21,7 +21,7 @@ struct Tanh {
   JAXACTS_OP T Value(T x) const { return Select(IsSmall(x), x - Shortfall(x), Large(x)); }
   JAXACTS_OP T Slope(T x) const {
     const T tail = Tail(x);
-    return tail * Fma(tail, T(-4), T(4));
+    return ExactAtZero<kDtype>(x, 1, tail * Fma(tail, T(-4), T(4)));
   }
   JAXACTS_OP T SlopeFromOutput(T y) const { return (T(1) - y) * (T(1) + y); }
 
@@ -68,7 +68,7 @@ struct SoftSign {
     const T gap = Gap(x);
     return Select(Magnitude(x) > T(1), CopySign(T(1) - gap, x), x * gap);
   }
-  JAXACTS_OP T Slope(T x) const { return Gap(x) * Gap(x); }
+  JAXACTS_OP T Slope(T x) const { return ExactAtZero<kDtype>(x, 1, Gap(x) * Gap(x)); }
   JAXACTS_OP T SlopeFromOutput(T y) const { return (T(1) - Magnitude(y)) * (T(1) - Magnitude(y)); }
 
   static JAXACTS_OP T Gap(T x) { return Rcp(T(1) + Magnitude(x)); }

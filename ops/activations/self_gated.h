@@ -29,12 +29,12 @@ struct Valley {
 // |x|, cut off where the tail is long since zero, so that it never meets an infinity.
 template <class T>
 JAXACTS_OP T TailDistance(T x) {
-  return Min(Magnitude(x), T(2048));
+  return MinOrNan(Magnitude(x), T(2048));
 }
 
-template <class T>
+template <Dtype kDtype, class T>
 JAXACTS_OP T MirrorSlope(T x, T slope_in_tail) {
-  return Select(x > T(0), T(1) - slope_in_tail, slope_in_tail);
+  return ExactAtZero<kDtype>(x, 0.5, Select(x > T(0), T(1) - slope_in_tail, slope_in_tail));
 }
 
 // The slope of x sigmoid(z(x)) at -a, from tail = sigmoid(-z(a)) and stretch = a z'(a).
@@ -49,7 +49,7 @@ struct Silu : Valley<fits::Silu, T, kDtype> {
   static constexpr bool kFusesBias = true, kFusesGate = true;
   JAXACTS_OP T Value(T x) const { return Fma(-TailDistance(x), Tail(x), PositivePart(x)); }
   JAXACTS_OP T Slope(T x) const {
-    return MirrorSlope(x, LogisticTailSlope(Tail(x), TailDistance(x)));
+    return MirrorSlope<kDtype>(x, LogisticTailSlope(Tail(x), TailDistance(x)));
   }
 
   static JAXACTS_OP T Tail(T x) { return LogisticTail(Magnitude(x) * T(kLog2E)); }
@@ -85,7 +85,8 @@ struct GeluTanh : Valley<fits::GeluTanh, T, kDtype> {
   }
   JAXACTS_OP T Slope(T x) const {
     const T a = TailDistance(x);
-    return MirrorSlope(x, LogisticTailSlope(Tail(a), a * Horner(a * a, kLinear, 3 * kCubic)));
+    return MirrorSlope<kDtype>(x,
+                               LogisticTailSlope(Tail(a), a * Horner(a * a, kLinear, 3 * kCubic)));
   }
 
   static JAXACTS_OP T Tail(T a) {
@@ -104,16 +105,16 @@ struct GeluErf : Valley<fits::GeluErf, T, kDtype> {
   JAXACTS_OP T Slope(T x) const {
     const T a = Distance(x);
     if constexpr (kIsDouble<T>) {
-      return MirrorSlope(x, Fma(a * T(-0.3989422804014327), Bell(a), Tail(a)));
+      return MirrorSlope<kDtype>(x, Fma(a * T(-0.3989422804014327), Bell(a), Tail(a)));
     } else {
       // With its root factored out, a short fit keeps the slope's relative accuracy there.
       const T to_root = T(-fits::GeluErf::kMinX) - a;
-      return MirrorSlope(x, to_root * fits::GaussSlope<kDtype>(Squeezed(a)) * Bell(a));
+      return MirrorSlope<kDtype>(x, to_root * fits::GaussSlope<kDtype>(Squeezed(a)) * Bell(a));
     }
   }
 
   // The fits end at 14, where a float's tail has underflowed.
-  static JAXACTS_OP T Distance(T x) { return Min(Magnitude(x), T(kIsDouble<T> ? 40 : 14)); }
+  static JAXACTS_OP T Distance(T x) { return MinOrNan(Magnitude(x), T(kIsDouble<T> ? 40 : 14)); }
   static JAXACTS_OP T Bell(T a) { return Exp2(a * T(-0.5 * kLog2E) * a); }
   static JAXACTS_OP T Squeezed(T a) { return Rcp(Fma(a, T(0.25), T(1))); }
   static JAXACTS_OP T Tail(T a) {
@@ -155,12 +156,12 @@ struct HardSilu {
     return floored * Min((floored + T(3)) * T(1.0 / 6), T(1));
   }
   JAXACTS_OP T Slope(T x) const {
-    return Select(Magnitude(x) < T(3), (x + T(1.5)) * T(1.0 / 3), Indicator<T>(x > T(0)));
+    return Select(Magnitude(x) >= T(3), Indicator<T>(x > T(0)), (x + T(1.5)) * T(1.0 / 3));
   }
   JAXACTS_OP Bool<T> Side(T x) const { return x > T(-1.5); }
   JAXACTS_OP T SlopeFromOutput(T y, Bool<T> right) const {
     const T root = FastSqrt(PositivePart(y + T(0.375)) * T(2.0 / 3));
-    return Select(right, Select(y < T(3), root, T(1)), Select(y < T(0), -root, T(0)));
+    return Select(right, Select(y < T(3), root, T(1)), Select(y >= T(0), T(0), -root));
   }
 };
 

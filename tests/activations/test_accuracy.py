@@ -3,7 +3,6 @@
 import functools
 
 import jax
-import jax.numpy as jnp
 import mpmath
 import numpy as np
 import pytest
@@ -12,7 +11,7 @@ import jaxacts
 from devtools import contract, jet
 from devtools.contract import Contract, Truth, widen
 from devtools.exact import ALL_CASES, DEFAULT_CASES, EXACT, INPUT_ONLY, case
-from devtools.running import value_and_slope, variants
+from devtools.running import curvatures, value_and_slope, variants
 from jaxacts._lookup import functions
 from tests.support.tools import each_dtype, value_and_pullback
 
@@ -30,7 +29,7 @@ contract_of = functools.lru_cache(maxsize=4)(Contract)
 def assert_within(expected, kind, got, variant):
     errors = expected.errors(kind, got)
     worst = errors.argmax()
-    exact = (expected.truth.value if kind == "value" else expected.truth.slope)[worst]
+    exact = getattr(expected.truth, kind.removeprefix("output_"))[worst]
     assert errors[worst] <= 1, (
         f"{variant}: {(errors > 1).sum()} wrong {kind}s; at x = {float(expected.x[worst])!r} it is "
         f"{float(np.asarray(got)[worst])!r} for {exact}, {errors[worst]:.3g} times too far"
@@ -57,6 +56,20 @@ def test_every_input(case, dtype, implementation):
     for (kind, _), (got, variant) in distinct.items():
         assert got.dtype == dtype
         assert_within(expected, kind, got, variant)
+    # A kernel's second derivative is the reference's, so its other parameters add nothing.
+    is_new = implementation == "reference" or case in DEFAULT_CASES
+    if dtype.itemsize > 2 and is_new and case.name not in contract.PIECEWISE_LINEAR:
+        mode = int(dtype == np.float64)  # Reverse for one dtype, and forward for the other.
+        got = jax.jit(lambda x: curvatures(functions[0])(x)[mode])(expected.x)
+        assert_within(expected, "curvature", got, implementation)
+
+
+@pytest.mark.slow
+def test_straight_pieces_have_no_curvature(implementation):
+    x = np.array([-np.inf, -30, -2.5, -0.25, 0, 0.25, 2.5, 30, np.inf], np.float32)
+    straight = [c for c in DEFAULT_CASES if c.name in contract.PIECEWISE_LINEAR]
+    functions = [c.function(save="input", implementation=implementation) for c in straight]
+    assert not np.any(jax.jit(lambda x: [curvatures(f)(x) for f in functions])(x))
 
 
 @each_dtype
@@ -89,14 +102,7 @@ def test_typical_error_from_the_output(case, dtype, implementation):
 def test_second_derivative_from_the_output(case, dtype, implementation):
     expected = contract_of(case, dtype)
     function = case.function(save="output", implementation=implementation)
-
-    def slope(x):
-        return value_and_slope(function)(x)[1]
-
-    @jax.jit
-    def both_ways(x):
-        return value_and_slope(slope)(x)[1], jax.jvp(slope, (x,), (jnp.ones_like(x),))[1]
-
+    both_ways = jax.jit(curvatures(function))
     for variant in variants(implementation):
         for got in both_ways(expected.x):
             errors = np.abs(widen(got) - expected.truth.curvature)[~np.isnan(widen(expected.x))]
@@ -126,6 +132,7 @@ def test_the_truth_agrees_with_mpmath(case):
     x = np.array([-7, -2.5, -0.9, -1e-5, 1e-9, 0.3, 1.1, 4, 9], jet.Wide)
     exact = case.exact(x, np.dtype(np.float64))
     with mpmath.workdps(80):
-        for order, got in enumerate([exact.value, exact.slope]):
+        for order, got in enumerate(vars(exact).values()):
             want = [jet.from_mpf(mpmath.diff(TEXTBOOK[str(case)], jet.to_mpf(p), order)) for p in x]
-            np.testing.assert_allclose(got, want, rtol=2e-17)
+            # The third derivative only scales the bound on the second.
+            np.testing.assert_allclose(got, want, rtol=[2e-17, 2e-17, 1e-16, 1e-9][order])

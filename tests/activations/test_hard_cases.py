@@ -10,8 +10,8 @@ import pytest
 import jaxacts
 from devtools.contract import Truth
 from devtools.exact import DEFAULT_CASES, INPUT_ONLY
-from devtools.running import value_and_slope
-from tests.support.tools import assert_close, launches, value_and_pullback
+from devtools.running import value_and_slope, variants
+from tests.support.tools import assert_close, each_dtype, launches, value_and_pullback
 
 
 def test_overflow_in_the_branch_not_taken(on):
@@ -101,3 +101,20 @@ def test_empty_arrays(on, implementation, shape):
     gradient = jax.grad(lambda b: on(jaxacts.gelu)(x, bias=b).sum())(bias)
     np.testing.assert_array_equal(gradient, bias)
     assert implementation != "emulator" or launches() == before
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("save", [None, "input"])
+def test_second_derivative_in_a_tail(on, save):
+    for function, sign in ((jaxacts.softplus, 1), (jaxacts.log_sigmoid, -1)):
+        got = jax.jit(jax.grad(jax.grad(on(function, save))))(sign * 37.42994775023705)
+        assert_close(got, sign * 5.5511151e-17, rtol=1e-7, atol=0)
+
+
+@pytest.mark.usefixtures("x64")
+@each_dtype
+def test_landmarks_with_the_default_save(on, dtype, implementation):
+    slopes = {"exp": 1, "log_sigmoid": 0.5, "softplus": 0.5, "tanh": 1}
+    run = jax.jit(lambda x: {name: jax.grad(on(jaxacts.get(name), None))(x) for name in slopes})
+    for variant in variants(implementation):
+        assert jax.tree.map(float, run(jnp.zeros((), dtype))) == slopes, variant

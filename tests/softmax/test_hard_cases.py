@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import jaxacts
-from devtools.running import value_and_slope
+from devtools.contract import DTYPES, widen
+from devtools.running import value_and_slope, variants
+from tests.support.rows import Rows
 from tests.support.tools import assert_close, normal, value_and_pullback
 
 
@@ -30,3 +32,31 @@ def test_fully_masked_row(on, save):
         y, dx = value_and_pullback(on(function, save, where=nothing))(dy, x)
         np.testing.assert_array_equal(y, filler)
         np.testing.assert_array_equal(dx, 0)
+
+
+@pytest.mark.usefixtures("x64")
+@pytest.mark.parametrize("dtype, length", [*((t, 5) for t in DTYPES), (DTYPES[2], 20_000)], ids=str)
+def test_a_confident_row_keeps_its_digits(on, implementation, dtype, length):
+    leads = np.array([3, 9, 14, 20, 45, 70])
+    x = normal((len(leads), length), dtype, scale=0.5)
+    x[:, 2] = leads + widen(x).max()
+    dy = np.broadcast_to(np.arange(length) == 2, x.shape).astype(dtype)
+    functions = [on(jaxacts.log_softmax), jaxacts.reference.log_softmax]
+    run = jax.jit(lambda dy, x: [value_and_pullback(f)(dy, x) for f in functions])
+
+    wide = widen(x).astype(np.longdouble)
+    others = np.delete(np.exp(wide - wide[:, 2:3]), 2, 1).sum(1)
+    exact = -np.log1p(others), others / (1 + others)
+    check = Rows(x, dy, -1, None).check
+    for variant in variants(implementation):
+        for results in run(dy, x):
+            for got, want in zip(results, exact, strict=True):
+                check(variant, np.asarray(got)[:, 2], want, (1 + leads) * np.abs(want))
+
+
+@pytest.mark.parametrize("save", ["input", "output"])
+def test_confident_log_softmax_in_both_modes(on, save):
+    x, function = jnp.array([20.0, 0.0]), lambda x: on(jaxacts.log_softmax, save)(x)[0]
+    assert_close(function(x), -2.0611536e-9, rtol=1e-5, atol=0)
+    for mode in (jax.grad, jax.jacfwd):
+        assert_close(mode(function)(x), np.array([2.0611536e-9, -2.0611536e-9]), rtol=1e-5, atol=0)

@@ -118,6 +118,12 @@ class Celu(Activation):
     def slope(self, x: Array) -> Array:
         return jnp.where(x > 0, 1, jnp.exp(x / self.alpha))
 
+    def curvature(self, x: Array) -> Array:
+        # With a negative alpha, the slope can overflow where the curvature does not.
+        return jnp.where(
+            x > 0, 0, jnp.sign(self.alpha) * jnp.exp(x / self.alpha - jnp.log(jnp.abs(self.alpha)))
+        )
+
     def slope_from_output(self, saved: Output) -> Array:
         return jnp.where(saved.y > 0, 1, jnp.maximum(saved.y / self.alpha + 1, 0))
 
@@ -249,16 +255,16 @@ class SoftRelu(Activation):
         return Softplus().value(clip(x, -self.threshold, self.threshold))
 
     def slope(self, x: Array) -> Array:
-        return jnp.where(jnp.abs(x) >= self.threshold, 0, Softplus().slope(x))
+        return jnp.where(self.side(x), Softplus().slope(x), 0)
 
     def curvature(self, x: Array) -> Array:
         return jnp.where(self.side(x), Softplus().curvature(x), 0)
 
     def side(self, x: Array) -> Array:
-        return jnp.abs(x) < self.threshold
+        return ~(jnp.abs(x) >= self.threshold)  # Or NaN.
 
     def slope_from_output(self, saved: Output) -> Array:
-        return jnp.where(saved.side | jnp.isnan(saved.y), Softplus().slope_from_output(saved), 0)
+        return jnp.where(saved.side, Softplus().slope_from_output(saved), 0)
 
     def check(self) -> None:
         require(self.threshold >= 0, f"threshold must not be negative, but is {self.threshold}")
@@ -301,7 +307,7 @@ class Squareplus(Activation):
         limits = jnp.finfo(x.dtype)
         square = x * x + self.b
         return jnp.where(
-            square < limits.max, jnp.sqrt(jnp.maximum(square, limits.tiny)), jnp.abs(x)
+            square < limits.max, jnp.sqrt(jnp.maximum(square, float(limits.tiny))), jnp.abs(x)
         )
 
     def excess(self, x: Array) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from jax import Array
 
 import jaxacts
+from jaxacts._src.activations.lookup import NAME_HINTS
 from jaxacts._src.core.arguments import one_of
 
 
@@ -33,4 +34,4 @@ def get(name: str) -> Callable[..., Array]:
         >>> jaxacts.get("GELU") is jaxacts.gelu
         True
     """
-    return functions()[one_of("name", name, functions())]
+    return functions()[one_of("name", name, functions(), NAME_HINTS)]

@@ -18,8 +18,12 @@ WRONG_CALLS = [
     (
         lambda: jaxacts.relu(X, implementation="gpu"),
         ValueError,
-        "implementation must be one of 'cuda'",
+        "implementation must be one of 'cuda'.*NVIDIA GPUs are 'cuda'",
     ),
+    (lambda: jaxacts.gated(X, activation="gelu_new"), ValueError, r"ACT2FN\['gelu_new'\]"),
+    (lambda: jaxacts.gelu(jax.random.key(0)), TypeError, "x must be .* not a random key"),
+    (lambda: jaxacts.softmax(np.array(["a"])), TypeError, "x must hold numbers"),
+    (lambda: jax.jit(jaxacts.softmax)(X, 0), TypeError, "axis must be known"),
     (lambda: jaxacts.options(save="ouput"), ValueError, "Did you mean 'output'"),
     (lambda: jaxacts.get("geul"), ValueError, "Did you mean 'gelu'"),
     (lambda: jaxacts.get(None), TypeError, "name must be one of"),

@@ -13,7 +13,7 @@ from devtools.exact import DEFAULT_CASES, INPUT_ONLY, case
 from tests.support.tools import normal, residuals
 
 X = np.abs(normal((4, 24))) * np.where(np.arange(24) % 2, 1, -1).astype(np.float32)
-STEPS = {"ceil", "floor", "round"}
+KEEP_NOTHING = {"ceil", "floor", "identity", "round"}
 # What the manual promises of some functions, in float32 with default parameters. A new function
 # needs no entry.
 PROMISED = {
@@ -38,7 +38,7 @@ def default_save(function, x):
     return {(True, False): "input", (False, True): "output"}[is_input, is_output]
 
 
-@pytest.mark.parametrize("case", [c for c in DEFAULT_CASES if c.name not in STEPS], ids=str)
+@pytest.mark.parametrize("case", [c for c in DEFAULT_CASES if c.name not in KEEP_NOTHING], ids=str)
 def test_each_save_keeps_its_array(case):
     (saved,) = residuals(case.function(save="input"), X)
     np.testing.assert_array_equal(saved, X)
@@ -61,9 +61,9 @@ def test_the_default_and_the_need_for_a_bit(name, default, bit):
     assert len(kept(partial(jaxacts.get(name), save="output"), X)) == 1 + (bit == "a bit")
 
 
-@pytest.mark.parametrize("name", sorted(STEPS))
+@pytest.mark.parametrize("name", sorted(KEEP_NOTHING))
 @pytest.mark.parametrize("save", [None, "input", "output"])
-def test_step_functions_keep_nothing(name, save):
+def test_a_constant_slope_needs_nothing_kept(name, save):
     assert kept(partial(jaxacts.get(name), save=save), X) == []
 
 

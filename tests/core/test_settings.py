@@ -97,3 +97,35 @@ def test_threads_do_not_share_options(implementation):
 
     with ThreadPoolExecutor(len(settings)) as pool:
         list(pool.map(work, *zip(*settings, strict=True)))
+
+
+def test_one_options_object_can_be_entered_again_and_again():
+    from_output = jaxacts.options(save="output")
+    for _ in range(2):
+        with from_output:
+            with jaxacts.options(save="input"), from_output:
+                assert has_mask(jaxacts.gelu)
+            assert has_mask(jaxacts.gelu)
+        assert not has_mask(jaxacts.gelu)
+    assert has_mask(from_output(jaxacts.gelu))
+
+
+def test_threads_can_share_an_options_object():
+    from_output, entered, left = (
+        jaxacts.options(save="output"),
+        threading.Event(),
+        threading.Event(),
+    )
+
+    def work():
+        with from_output:
+            entered.set()
+            assert left.wait(120)
+            return has_mask(jaxacts.gelu)
+
+    with ThreadPoolExecutor(1) as pool:
+        with from_output:
+            other = pool.submit(work)
+            assert entered.wait(120)
+        left.set()
+        assert not has_mask(jaxacts.gelu) and other.result()

@@ -40,6 +40,7 @@ class Activation:
     has_flat_pieces: ClassVar[bool] = False
     prefers_output: ClassVar[bool] = False  # As the default, where that needs no mask.
     keeps_integers: ClassVar[bool] = False
+    keeps_weak_type: ClassVar[bool] = True  # As its twin in jax.nn does.
 
     def __init_subclass__(cls) -> None:
         dataclasses.dataclass(frozen=True)(cls)
@@ -120,6 +121,8 @@ class Activation:
             return self.value(jax.lax.stop_gradient(x))
         flat = self.formula("is_flat") if self.has_flat_pieces else None
         function = with_derivatives(self.formula("value"), *self._derivatives(), flat=flat)
+        if self.is_static and jax.typeof(x).weak_type:  # It stays weak beside weak parameters.
+            return function(x, *(jax.lax.full_like(x, p) for p in self.parameters))
         return function(x, *self.arrays(x.dtype))
 
     def slope_at(self, x: Array) -> Array:

@@ -61,7 +61,7 @@ def clip(x: Array, low: Any, high: Any) -> Array:
 
 def finite(x: Array) -> Array:
     """Replaces an infinity, so that a parameter of zero can multiply it."""
-    largest = jnp.finfo(x.dtype).max
+    largest = float(jnp.finfo(x.dtype).max)
     return clip(x, -largest, largest)
 
 

@@ -20,6 +20,17 @@ _Public = TypeVar("_Public", bound=Function)
 ELEMENTWISE: dict[str, tuple[Function, Callable[..., Activation]]] = {}
 
 
+_HUGGING_FACE_NAMES = (
+    "gelu_10 gelu_accurate gelu_fast gelu_new gelu_python gelu_python_tanh gelu_pytorch_tanh "
+    "hardswish laplace linear quick_gelu relu2 sqrtsoftplus"
+)
+# For names that only a model's config uses. The nearest jaxacts name may be another function.
+NAME_HINTS = {
+    name: f"That is Hugging Face's name: use jaxacts.compat.huggingface.ACT2FN[{name!r}]."
+    for name in _HUGGING_FACE_NAMES.split()
+}
+
+
 def defined_by(define: Callable[..., Activation]) -> Callable[[_Public], _Public]:
     """Tells `gated` what a public function computes. The function itself stays as it is."""
 
@@ -46,7 +57,9 @@ def identify(function: Function, *modules: str) -> tuple[str | None, dict[str, A
 def find_activation(activation: ActivationLike) -> tuple[Activation | Function, dict[str, Any]]:
     """The definition, or the callable itself if it has none, and a partial's settings."""
     if isinstance(activation, str):
-        activation = ELEMENTWISE[one_of("activation", activation, sorted(ELEMENTWISE))][0]
+        activation = ELEMENTWISE[one_of("activation", activation, sorted(ELEMENTWISE), NAME_HINTS)][
+            0
+        ]
     name, keywords = identify(activation, "jaxacts", "jaxacts.reference", "jax.nn")
     if name not in ELEMENTWISE or keywords.get("bias") is not None:
         return activation, {}

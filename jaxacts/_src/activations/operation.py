@@ -1,6 +1,7 @@
 """An activation of one array, with or without a bias."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -11,12 +12,12 @@ from jax.typing import ArrayLike
 
 from jaxacts._src.activations.definition import Activation, Output
 from jaxacts._src.activations.derivatives import chain
-from jaxacts._src.activations.reference import evaluate
+from jaxacts._src.activations.reference import as_input, evaluate
 from jaxacts._src.core import mask
-from jaxacts._src.core.arguments import as_array, as_bias
+from jaxacts._src.core.arguments import as_bias
 from jaxacts._src.core.columns import add_columns, as_columns, sum_rows
 from jaxacts._src.core.differentiation import run_operation
-from jaxacts._src.core.dispatch import choose_implementation
+from jaxacts._src.core.dispatch import choose_implementation, runs_reference_now
 from jaxacts._src.core.operation import Arrays, Operation
 from jaxacts._src.core.settings import SAVE, saves_output
 from jaxacts._src.lowering.custom_call import Emitter, Types, Values
@@ -122,6 +123,14 @@ def functor_attributes(activation: Activation) -> dict[str, Any]:
     return attributes
 
 
+@partial(jax.jit, static_argnums=0)
+def _value(kind: type[Activation], x: Array, *parameters: Array) -> Array:
+    if jax.typeof(x).weak_type and x.dtype == parameters[0].dtype:
+        return kind(*parameters).value(x)  # Casts would drop the weak type.
+    wide = widen(x)
+    return kind(*parameters).with_arrays(wide.dtype).value(wide).astype(x.dtype)
+
+
 def apply(
     activation: Activation,
     x: ArrayLike,
@@ -129,7 +138,7 @@ def apply(
     implementation: str | None,
     bias: ArrayLike | None = None,
 ) -> Array:
-    activation, x, choice = activation.checked(), as_array("x", x), SAVE.choose(save)
+    activation, x, choice = activation.checked(), as_input(activation, x), SAVE.choose(save)
     bias = None if bias is None else as_bias(bias, x)
     dynamic = None if activation.is_static else "a parameter is a JAX array and not a Python number"
     chosen = choose_implementation(implementation, x, obstacle=dynamic)
@@ -152,6 +161,9 @@ def apply(
         choice, by_default=activation.prefers_output and not needs_mask, obstacle=obstacle
     ):
         op = op.replace(saves_output=True, needs_mask=needs_mask)
+    if activation.parameters and bias is None and runs_reference_now(chosen, x):
+        # As arguments, new values of the parameters need no new compilation.
+        return _value(type(activation), x, *activation.parameters)
     if op.has_mask and x.ndim == 0:
         return run_operation(op, x=x[None])[0]
     return run_operation(op, **inputs)

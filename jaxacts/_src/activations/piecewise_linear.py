@@ -14,7 +14,9 @@ from jaxacts._src.activations.derivatives import clip, finite
 from jaxacts._src.activations.lookup import defined_by
 from jaxacts._src.activations.operation import apply
 from jaxacts._src.activations.rounding import next_after, round_to
-from jaxacts._src.core.settings import Implementation, Save
+from jaxacts._src.core.arguments import as_array
+from jaxacts._src.core.dispatch import demanded_backend
+from jaxacts._src.core.settings import IMPLEMENTATION, SAVE, Implementation, Save
 from jaxacts._src.runtime.dtypes import arithmetic_dtype
 
 
@@ -64,7 +66,7 @@ def identity(
 ) -> Array:
     """x.
 
-    This is a kernel like any other, and so a copy. To do nothing, call nothing.
+    Nothing runs and nothing is saved, unless `implementation` demands a kernel, which copies x.
 
     Args:
         x: The input array.
@@ -78,7 +80,10 @@ def identity(
         >>> jaxacts.identity(jnp.array([-2.0, 0.5, 3.0]))
         Array([-2. ,  0.5,  3. ], dtype=float32)
     """
-    return apply(Identity(), x, save, implementation)
+    if demanded_backend(IMPLEMENTATION.choose(implementation)):
+        return apply(Identity(), x, save, implementation)
+    SAVE.choose(save)  # Only checks it.
+    return as_array("x", x)
 
 
 class Relu(PiecewiseLinear):

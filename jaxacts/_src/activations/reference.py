@@ -6,13 +6,18 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from jaxacts._src.activations.definition import Activation
-from jaxacts._src.core.arguments import as_array, as_bias
+from jaxacts._src.core.arguments import as_array, as_bias, strongly_typed
 from jaxacts._src.core.columns import add_columns
 from jaxacts._src.runtime.dtypes import arithmetic_dtype, floating_dtype
 
 
+def as_input(activation: Activation, x: ArrayLike) -> Array:
+    x = as_array("x", x)
+    return x if activation.keeps_weak_type else strongly_typed(x)
+
+
 def evaluate(activation: Activation, x: ArrayLike, bias: ArrayLike | None = None) -> Array:
-    activation, x = activation.checked(), as_array("x", x)
+    activation, x = activation.checked(), as_input(activation, x)
     bias = None if bias is None else as_bias(bias, x)
     arrays = [p for p in activation.parameters if not isinstance(p, int | float)]
     try:
@@ -26,6 +31,8 @@ def evaluate(activation: Activation, x: ArrayLike, bias: ArrayLike | None = None
     if stays_integer or jnp.issubdtype(dtype, jnp.complexfloating):
         return activation.plain(x if bias is None else x + bias)
     dtype = floating_dtype(dtype)
+    if jax.typeof(x).weak_type and not is_float:
+        x = x * 1.0  # Unlike astype, keeps a Python integer weak.
     wide = x if x.dtype == arithmetic_dtype(dtype) else x.astype(arithmetic_dtype(dtype))
     if bias is not None:
         wide = add_columns(wide, bias)

@@ -143,6 +143,7 @@ def swish(
 
 class GeluTanh(SelfGated):
     name = "gelu_tanh"
+    keeps_weak_type = False
     valley = coefficients.GELU_TANH
 
     def gate(self, x: Array) -> tuple[Array, Array]:
@@ -158,6 +159,7 @@ class GeluTanh(SelfGated):
 
 class GeluErf(SelfGated):
     name = "gelu_erf"
+    keeps_weak_type = False
     valley = coefficients.GELU_ERF
 
     def gate(self, x: Array) -> tuple[Array, Array]:

@@ -2,14 +2,15 @@
 
 import difflib
 import operator
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-Axis = int | Sequence[int] | None
+Axis = int | Sequence[int] | np.ndarray | Array | None
 
 
 def as_array(argument: str, value: Any) -> Array:
@@ -17,18 +18,35 @@ def as_array(argument: str, value: Any) -> Array:
     if value is None or isinstance(value, list | tuple | str | bytes):
         raise TypeError(problem)
     try:
-        return jnp.asarray(value)
+        array = jnp.asarray(value)
     except (TypeError, ValueError) as error:
+        if isinstance(value, np.ndarray):
+            problem = f"{argument} must hold numbers, but has dtype {value.dtype}"
         raise TypeError(problem) from error
+    if jnp.issubdtype(array.dtype, jax.dtypes.prng_key):
+        raise TypeError(f"{argument} must be an array of numbers, not a random key ({array.dtype})")
+    return array
 
 
-def one_of(argument: str, value: Any, choices: Collection[str]) -> str:
-    """The choice that `value` names, in any letter case and with any spaces around it."""
+def strongly_typed(x: Array) -> Array:
+    """x without a Python number's weak type, which some of jax.nn's functions drop."""
+    return jax.lax.convert_element_type(x, x.dtype) if jax.typeof(x).weak_type else x
+
+
+def one_of(
+    argument: str, value: Any, choices: Collection[str], hints: Mapping[str, str] | None = None
+) -> str:
+    """The choice that `value` names, in any letter case and with any spaces around it.
+
+    `hints` has advice for wrong values that are no spelling mistakes.
+    """
     listed = ", ".join(map(repr, choices))
     if not isinstance(value, str):
         raise TypeError(f"{argument} must be one of {listed}, not {value!r}")
     name = value.strip().lower()
     if name not in choices:
+        if hints and name in hints:
+            raise ValueError(f"{argument} must be one of {listed}, not {value!r}. {hints[name]}")
         close = difflib.get_close_matches(name[:64], choices, n=1)
         hint = f" Did you mean {close[0]!r}?" if close else ""
         raise ValueError(f"{argument} must be one of {listed}, not {value!r}.{hint}")
@@ -46,8 +64,12 @@ def as_axes(axis: Axis, x: Array) -> tuple[int, ...]:
     """Axes counted from the end, which stay right when vmap adds one in front."""
     if axis is None:
         return tuple(range(-x.ndim, 0))
+    if isinstance(axis, jax.core.Tracer):
+        raise TypeError("axis must be known when the function is traced; make it a static argument")
+    is_array = isinstance(axis, np.ndarray | Array) and axis.ndim > 0
+    listed: Any = axis if is_array or isinstance(axis, Sequence) else [axis]
     try:
-        axes = [operator.index(a) for a in (axis if isinstance(axis, Sequence) else [axis])]
+        axes = [operator.index(a) for a in listed]
     except TypeError as error:
         raise TypeError(f"axis must be an integer or a tuple of integers, not {axis!r}") from error
     if not all(-x.ndim <= a < x.ndim for a in axes):

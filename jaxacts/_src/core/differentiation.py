@@ -1,7 +1,7 @@
 """Runs an Operation so that the backward pass keeps its residuals and nothing else."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
@@ -10,6 +10,7 @@ from jax.ad_checkpoint import checkpoint_name
 
 from jaxacts._src.core.operation import Operation
 from jaxacts._src.core.primitives import forward_p, pullback_p, select_residuals
+from jaxacts._src.core.taylor import enter_jet
 from jaxacts._src.lowering.sharding import vary_alike, with_reduced
 
 OUTPUT_NAME = "jaxacts_output"
@@ -56,14 +57,25 @@ def _jvp(op: Operation, primals: Any, tangents: Any) -> tuple[Array, Array]:
     return y, dy
 
 
-@partial(jax.jit, static_argnums=0)
-def jaxacts_call(op: Operation, *inputs: Array) -> Array:
-    """Jitted, so that an eager call is one cached dispatch. Profiles show this function's name."""
+# A parameter's value is part of the operation, so a schedule makes a new one for each step. JAX
+# frees the compiled programs of a function that is dropped here.
+@lru_cache(maxsize=64)
+def _jitted(op: Operation) -> Callable[..., Array]:
+    @jax.jit
+    def jaxacts_call(*inputs: Array) -> Array:
+        """Jitted, so that an eager call is one cached dispatch. Profiles show this name."""
+        return _call(_with_jvp, op, inputs)
+
+    return jaxacts_call
+
+
+def _call(function: Callable[..., Array], op: Operation, inputs: Listed) -> Array:
     # Along reduced axes a cotangent's type is not its primal's, as the primitives' rules assume.
     reduced, count = jax.typeof(inputs[0]).sharding.spec.reduced, len(op.variables)
     inputs = vary_alike([with_reduced(array, frozenset()) for array in inputs])
-    return with_reduced(_with_jvp(op, inputs[:count], inputs[count:]), reduced)
+    return with_reduced(function(op, inputs[:count], inputs[count:]), reduced)
 
 
 def run_operation(op: Operation, /, **inputs: Array) -> Array:
-    return jaxacts_call(op, *(inputs[name] for name in op.inputs))
+    listed = [inputs[name] for name in op.inputs]
+    return _call(_primal, op, listed) if enter_jet() else _jitted(op)(*listed)

@@ -1,6 +1,8 @@
 """Chooses between kernels and the reference: at the call, and again once the platform is known."""
 
+import jax
 from jax import Array
+from jax.extend.core import take_current_trace
 
 from jaxacts._src.core.settings import IMPLEMENTATION, Choice
 from jaxacts._src.runtime.backends import BACKENDS, Backend, warn_of_fallback
@@ -33,6 +35,15 @@ def check_demand(choice: Choice, obstacle: str | None) -> None:
         )
     if backend.problem:
         raise RuntimeError(f"implementation={backend.name!r} is not possible: {backend.problem}.")
+
+
+def runs_reference_now(choice: Choice, x: Array) -> bool:
+    """Whether this call is outside every transform, on the CPU, and gets no kernel."""
+    if isinstance(x, jax.core.Tracer) or choice.value not in (None, "reference"):
+        return False
+    with take_current_trace() as trace:
+        is_eager = type(trace).__name__ == "EvalTrace"  # JAX does not export the class.
+    return is_eager and all(device.platform == "cpu" for device in x.devices())
 
 
 def choose_backend(choice: Choice, platform: str) -> Backend | None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+import threading
 from typing import Literal, NamedTuple, get_args
 
 import jax
@@ -19,14 +19,14 @@ class Choice(NamedTuple):
 
 
 class _Setting:
-    def __init__(self, name: str, values: tuple[str, ...]) -> None:
-        self.name, self.values = name, values
+    def __init__(self, name: str, values: tuple[str, ...], **hints: str) -> None:
+        self.name, self.values, self.hints = name, values, hints
         self.variable = f"JAXACTS_{name.upper()}"
         # Holds a Choice. It is thread-local, and part of jit's cache key.
         self.context = jax.make_user_context()
 
     def parse(self, value: str | None) -> str | None:
-        return None if value is None else one_of(self.name, value, self.values)
+        return None if value is None else one_of(self.name, value, self.values, self.hints)
 
     def choose(self, argument: str | None) -> Choice:
         if argument is not None:
@@ -34,20 +34,42 @@ class _Setting:
         if self.context.value is not None:
             return self.context.value
         text = os.environ.get(self.variable, "")
-        return Choice(one_of(self.variable, text, self.values) if text.strip() else None)
+        return Choice(
+            one_of(self.variable, text, self.values, self.hints) if text.strip() else None
+        )
 
 
 SAVE = _Setting("save", get_args(Save))
-IMPLEMENTATION = _Setting("implementation", get_args(Implementation))
+IMPLEMENTATION = _Setting(
+    "implementation",
+    get_args(Implementation),
+    gpu="The kernels for NVIDIA GPUs are 'cuda', and any other GPU runs 'reference'.",
+    **dict.fromkeys(
+        ("tpu", "rocm", "xla", "jax"), "'reference' is jax.numpy, and runs on any device."
+    ),
+)
 
 
-@contextlib.contextmanager
-def _applied(values: dict[_Setting, str | None]) -> Iterator[None]:
-    with contextlib.ExitStack() as stack:
-        for setting, value in values.items():
+class _Entered(threading.local):
+    def __init__(self) -> None:
+        self.stacks: list[contextlib.ExitStack] = []
+
+
+class _Options(contextlib.ContextDecorator, contextlib.AbstractContextManager[None]):
+    """May be entered again, inside itself, and by several threads at once."""
+
+    def __init__(self, values: dict[_Setting, str | None]) -> None:
+        self._values, self._entered = values, _Entered()
+
+    def __enter__(self) -> None:
+        stack = contextlib.ExitStack()
+        for setting, value in self._values.items():
             if value is not None:
                 stack.enter_context(setting.context(Choice(value)))
-        yield
+        self._entered.stacks.append(stack)
+
+    def __exit__(self, *exception: object) -> None:
+        self._entered.stacks.pop().close()
 
 
 def options(
@@ -65,14 +87,14 @@ def options(
             setting as it is.
 
     Returns:
-        A context manager.
+        A context manager, which may be entered any number of times and may decorate a function.
 
     Examples:
         >>> with jaxacts.options(save="output"):
         ...     jax.grad(jaxacts.relu6)(2.0).item()
         1.0
     """
-    return _applied({SAVE: SAVE.parse(save), IMPLEMENTATION: IMPLEMENTATION.parse(implementation)})
+    return _Options({SAVE: SAVE.parse(save), IMPLEMENTATION: IMPLEMENTATION.parse(implementation)})
 
 
 def saves_output(choice: Choice, *, by_default: bool, obstacle: str | None) -> bool:

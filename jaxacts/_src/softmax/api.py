@@ -24,12 +24,12 @@ def softmax(
     Args:
         x: The input array.
         axis: The axis or axes to sum over. None means all of them.
-        where: A boolean array that broadcasts to x's shape and says which elements take part.
+        where: A boolean array that says which elements take part. It is broadcast with x.
         save: What the backward pass keeps: "input", "output" or None for the default.
         implementation: What computes it: "cuda", "cpu", "reference", "emulator" or None to choose.
 
     Returns:
-        An array with x's shape, and with its dtype if that is floating-point.
+        An array with the broadcast shape, and with x's dtype if that is floating-point.
 
     Examples:
         >>> jaxacts.softmax(jnp.array([-2.0, 0.5, 3.0]), where=jnp.array([True, True, False]))
@@ -54,12 +54,12 @@ def log_softmax(
     Args:
         x: The input array.
         axis: The axis or axes to sum over. None means all of them.
-        where: A boolean array that broadcasts to x's shape and says which elements take part.
+        where: A boolean array that says which elements take part. It is broadcast with x.
         save: What the backward pass keeps: "input", "output" or None for the default.
         implementation: What computes it: "cuda", "cpu", "reference", "emulator" or None to choose.
 
     Returns:
-        An array with x's shape, and with its dtype if that is floating-point.
+        An array with the broadcast shape, and with x's dtype if that is floating-point.
 
     Examples:
         >>> jaxacts.log_softmax(jnp.array([-2.0, 0.5, 3.0]))

@@ -1,5 +1,6 @@
 """The arguments of softmax and log_softmax, and their values in jax.numpy."""
 
+import contextlib
 import math
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from jaxacts._src.core.arguments import Axis, as_array, as_axes
+from jaxacts._src.core.arguments import Axis, as_array, as_axes, strongly_typed
 from jaxacts._src.runtime.dtypes import floating_dtype, widen
 
 Axes = tuple[int, ...]
@@ -142,7 +143,13 @@ class SoftmaxCall(NamedTuple):
 
 
 def softmax_call(x: ArrayLike, axis: Axis, where: ArrayLike | None) -> SoftmaxCall:
-    x = as_array("x", x)
+    x = strongly_typed(as_array("x", x))
+    if where is not None:
+        where = as_array("where", where)
+        # As in jax.nn, x is broadcast too. Shapes that do not fit are left to as_where's message.
+        with contextlib.suppress(ValueError):
+            shape = jnp.broadcast_shapes(x.shape, where.shape)
+            x = x if shape == x.shape else jnp.broadcast_to(x, shape)
     return SoftmaxCall(x, as_where(where, x), tuple(sorted(as_axes(axis, x))))
 
 

@@ -19,6 +19,11 @@ from tests.support.tools import assert_close
 RELEASES = ["0.1.0"]
 each_release = pytest.mark.parametrize("release", RELEASES)
 
+# A wrong default that a later release corrected, by function and argument.
+CORRECTED = {"jaxacts.compat.paddle.stanh": {"scale_a": "0.67"}}
+# Once other names for jaxacts's functions. An old pickle names those, and still gets them.
+FORMER_ALIASES = {f"jaxacts.compat.paddle.{n}": f"jaxacts.{n}" for n in ("softshrink", "stanh")}
+
 
 def interface(release):
     return json.loads((released.FOLDER / f"jaxacts-{release}.json").read_text())
@@ -33,7 +38,8 @@ def unpickled(release):
 def test_names_and_arguments_remain(release):
     names = interface(release)["names"]
     assert len(names) > 140
-    for path, old in names.items():
+    for path, listed in names.items():
+        old = [[n, kind, CORRECTED.get(path, {}).get(n, default)] for n, kind, default in listed]
         new = released.parameters(pkgutil.resolve_name(path))
         positional = [parameter for parameter in old if parameter[1] == "POSITIONAL_OR_KEYWORD"]
         assert new[: len(positional)] == positional, path
@@ -58,7 +64,7 @@ def test_pickled_functions_load(release):
     loaded = unpickled(release)
     table = loaded.pop("jaxacts.compat.huggingface.ACT2FN")
     for path in (name for name in loaded if name.startswith("jaxacts.")):
-        assert loaded[path] == pkgutil.resolve_name(path), path
+        assert loaded[path] == pkgutil.resolve_name(FORMER_ALIASES.get(path, path)), path
     for name in table:
         for function in (table[name.upper()], loaded[f"ACT2FN[{name}]"]):
             np.testing.assert_array_equal(function(X), ACT2FN[name](X))

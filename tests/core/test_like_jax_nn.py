@@ -96,6 +96,10 @@ def test_axis_may_be_an_array():
         assert_close(jaxacts.softmax(X, axis), jax.nn.softmax(X, plain))
 
 
+# jet fails on the softmax of newer releases of jax.nn.
+FORMULAS = {"gelu": jax.nn.gelu, "softmax": lambda x: jnp.exp(x) / jnp.exp(x).sum(1, keepdims=True)}
+
+
 @pytest.mark.parametrize("name, wrap", [("gelu", jax.vmap), ("softmax", lambda f: f)])
 @pytest.mark.slow
 def test_taylor_series(name, wrap, on):
@@ -103,7 +107,7 @@ def test_taylor_series(name, wrap, on):
         return jax.jit(lambda x: jet(wrap(function), (x,), ([x, x * x, -x],)))(X)
 
     ours = on(jaxacts.get(name), "output")
-    assert_close(run(ours), run(getattr(jax.nn, name)), rtol=1e-3, atol=1e-3)
+    assert_close(run(ours), run(FORMULAS[name]), rtol=1e-3, atol=1e-3)
 
 
 def test_taylor_series_with_a_constant_operand():

@@ -4,6 +4,9 @@ JAX chooses what these keep for the backward pass. To choose that yourself and s
 call the jaxacts function with `implementation="reference"`.
 """
 
+from collections.abc import Hashable
+from typing import Any
+
 from jax import Array
 from jax.typing import ArrayLike
 
@@ -18,7 +21,7 @@ from jaxacts._src.activations.lookup import ActivationLike, find_activation
 from jaxacts._src.activations.reference import evaluate
 from jaxacts._src.core.arguments import Axis
 from jaxacts._src.gated.reference import evaluate_gated, gated_call, glu_call
-from jaxacts._src.loss.reference import loss_call, loss_peak_and_total
+from jaxacts._src.loss import api as loss
 from jaxacts._src.prelu.reference import evaluate_prelu, prelu_arrays
 from jaxacts._src.softmax.reference import evaluate_softmax, softmax_call
 
@@ -26,8 +29,9 @@ from jaxacts._src.softmax.reference import evaluate_softmax, softmax_call
 __all__ = [
     "abs", "brelu", "ceil", "celu", "cos", "elu", "exp", "floor", "gated", "geglu", "gelu", "glu",
     "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh", "identity", "leaky_relu",
-    "log", "log1mexp", "log_sigmoid", "log_softmax", "mish", "pow", "prelu", "reciprocal", "reglu",
-    "relu", "relu6", "round", "selu", "sigmoid", "silu", "sin", "soft_relu", "soft_sign", "softmax",
+    "linear_softmax_cross_entropy", "log", "log1mexp", "log_sigmoid", "log_softmax", "logsumexp",
+    "mish", "pow", "prelu", "reciprocal", "reglu", "relu", "relu6", "round", "selu", "sigmoid",
+    "silu", "sin", "soft_relu", "soft_sign", "softmax", "softmax_cross_entropy",
     "softmax_cross_entropy_with_integer_labels", "softplus", "softshrink", "sparse_plus",
     "sparse_sigmoid", "sqrt", "square", "squared_relu", "squareplus", "stanh", "swiglu", "swish",
     "tanh", "tanh_shrink", "thresholded_relu",
@@ -142,6 +146,24 @@ def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     return evaluate(piecewise_linear.LeakyRelu(negative_slope), x)
 
 
+def linear_softmax_cross_entropy(
+    x: ArrayLike,
+    weights: ArrayLike,
+    labels: ArrayLike,
+    *,
+    bias: ArrayLike | None = None,
+    chunk_size: int | None = None,
+    where: ArrayLike | None = None,
+    ignore_index: int | None = None,
+    label_smoothing: ArrayLike = 0.0,
+    z_loss: ArrayLike = 0.0,
+    softcap: float | None = None,
+    axis_name: Hashable | None = None,
+) -> Array:
+    """`jaxacts.linear_softmax_cross_entropy` in jax.numpy."""
+    return loss.linear_softmax_cross_entropy(**locals(), implementation="reference")
+
+
 def log(x: ArrayLike) -> Array:
     """`jaxacts.log` in jax.numpy."""
     return evaluate(elementary.Log(), x)
@@ -160,6 +182,18 @@ def log_sigmoid(x: ArrayLike) -> Array:
 def log_softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Array:
     """`jaxacts.log_softmax` in jax.numpy."""
     return evaluate_softmax(softmax_call(x, axis, where), is_log=True)
+
+
+def logsumexp(
+    a: ArrayLike,
+    axis: Axis = None,
+    b: ArrayLike | None = None,
+    keepdims: bool = False,
+    return_sign: bool = False,
+    where: ArrayLike | None = None,
+) -> Any:
+    """`jaxacts.logsumexp` in jax.numpy."""
+    return loss.logsumexp(a, axis, b, keepdims, return_sign, where, implementation="reference")
 
 
 def mish(x: ArrayLike, *, bias: ArrayLike | None = None) -> Array:
@@ -237,6 +271,13 @@ def softmax(x: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None) -> Ar
     return evaluate_softmax(softmax_call(x, axis, where), is_log=False)
 
 
+def softmax_cross_entropy(
+    logits: ArrayLike, labels: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None
+) -> Array:
+    """`jaxacts.softmax_cross_entropy` in jax.numpy."""
+    return loss.softmax_cross_entropy(logits, labels, axis, where, implementation="reference")
+
+
 def softmax_cross_entropy_with_integer_labels(
     logits: ArrayLike,
     labels: ArrayLike,
@@ -244,9 +285,13 @@ def softmax_cross_entropy_with_integer_labels(
     where: ArrayLike | None = None,
     *,
     ignore_index: int | None = None,
+    label_smoothing: ArrayLike = 0.0,
+    z_loss: ArrayLike = 0.0,
+    softcap: float | None = None,
+    axis_name: Hashable | None = None,
 ) -> Array:
     """`jaxacts.softmax_cross_entropy_with_integer_labels` in jax.numpy."""
-    return loss_peak_and_total(loss_call(logits, labels, axis, where, ignore_index))[0]
+    return loss.softmax_cross_entropy_with_integer_labels(**locals(), implementation="reference")
 
 
 def softplus(x: ArrayLike) -> Array:

@@ -1,5 +1,6 @@
 """Sharded programs: run on eight CPU devices or on the GPUs, and compiled for eight H100s."""
 
+import contextlib
 import itertools
 from functools import partial
 from typing import NamedTuple
@@ -123,7 +124,9 @@ def test_sharded_results(program, axis_type, implementation, devices):
 @each_axis_type
 @each_program
 def test_h100s_make_one_call_each_way_and_gather_nothing(program, axis_type):
-    compiled, *_ = compiled_on(mesh_of(h100.devices(8), axis_type), program, None)
+    # By default XLA takes the loss's backward pass under automatic axes; see tests/loss/.
+    implementation = "cuda" if program is PROGRAMS["loss"] else None
+    compiled, *_ = compiled_on(mesh_of(h100.devices(8), axis_type), program, implementation)
     assert [call.split("_")[-1] for call in h100.custom_calls(compiled)] == ["backward", "forward"]
     assert h100.collectives(compiled) == ["all-reduce"] * program.all_reduces
 
@@ -177,7 +180,8 @@ def test_a_row_that_is_split_across_devices(name, implementation, devices):
     )
     check_on(automatic, with_split_rows(name), implementation)
     check_on(explicit, with_split_rows(name), None)
-    with pytest.raises(ValueError, match="rows are split across devices"):
+    refused = pytest.raises(ValueError, match="rows are split across devices")
+    with refused if name == "softmax" else contextlib.nullcontext():
         check_on(explicit, with_split_rows(name), implementation)
 
 

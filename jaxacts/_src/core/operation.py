@@ -9,6 +9,7 @@ from jax.core import ShapedArray
 
 from jaxacts._src.core.settings import Choice
 from jaxacts._src.lowering.custom_call import Emitter, Types, Values
+from jaxacts._src.lowering.sharding import Devices
 
 Arrays = Mapping[str, Array]
 
@@ -30,6 +31,8 @@ class Operation:
     batch_rank: int = 0  # Leading axes that vmap has added to every operand.
     higher_order: bool = False  # The jax.numpy forms are about to be differentiated.
     broadcasts: ClassVar[tuple[str, ...]] = ()  # Operands that may have length 1 on any axis.
+    # Operands that all rows share. Unless vmap varies one, its axis is just one more axis of rows.
+    shared: ClassVar[tuple[str, ...]] = ()
 
     @property
     def name(self) -> str:
@@ -84,6 +87,13 @@ class Operation:
     def extra_tangents(self, inputs: Arrays, tangents: Arrays) -> Arrays:
         """The tangents of outputs other than y through which higher derivatives must pass."""
         return {}
+
+    def composition(self, types: Types, devices: Devices) -> Self | None:
+        """For an operation whose jax.numpy forms call kernels themselves: the one to lower.
+
+        Only at lowering is it known into how many parts the devices may split an axis.
+        """
+        return None
 
     def obstacle(self, types: Types) -> str | None:
         """Why the kernels cannot take these inputs or residuals, if they cannot."""

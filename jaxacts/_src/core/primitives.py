@@ -6,7 +6,6 @@ the platform is known, and so that they can be transposed, batched and sharded.
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import starmap, zip_longest
 from typing import Any
 
 import jax
@@ -19,8 +18,9 @@ from jax.interpreters import ad, batching, mlir, xla
 
 from jaxacts._src.core.dispatch import check_demand, choose_backend
 from jaxacts._src.core.operation import Operation
+from jaxacts._src.lowering.composition import lower_composition
 from jaxacts._src.lowering.custom_call import Emitter
-from jaxacts._src.lowering.sharding import on_current_mesh
+from jaxacts._src.lowering.sharding import Devices, on_current_mesh
 
 forward_p = Primitive("jaxacts_forward")  # inputs -> y, extras
 pullback_p = Primitive("jaxacts_pullback")  # residuals, dy -> cotangents
@@ -82,6 +82,10 @@ def _lowered_reference(primitive: Primitive, op: Operation, *args: Array) -> lis
     if primitive is pullback_p and not op.saves_output:
         # Otherwise XLA shares subexpressions with the forward pass, and keeps those as well as x.
         args = jax.lax.optimization_barrier(args)
+    return _scoped_reference(primitive, op, *args)
+
+
+def _scoped_reference(primitive: Primitive, op: Operation, *args: Array) -> list[Array]:
     with jax.named_scope(f"{op.name}_{_DIRECTIONS[primitive]}"):
         return _reference(primitive, op, *args)
 
@@ -95,6 +99,8 @@ def _lower(
 ) -> Any:
     names, result_names = _operand_names(primitive, op), _result_names(primitive, op)
     types, backward = _named(names, ctx.avals_in), primitive is pullback_p
+    if composed := op.composition(types, Devices.of(ctx)):
+        return lower_composition(ctx, partial(_scoped_reference, primitive, composed), args)
     backend = choose_backend(op.implementation, platform)
     # Checked here and not at the call, which cannot see an axis that vmap adds.
     symbolic = any(jax.export.is_symbolic_dim(size) for t in types.values() for size in t.shape)
@@ -123,15 +129,23 @@ def _batch(
         results = primitive.bind(*args, op=op)
         return results, [dims[0]] * len(results)
 
-    names = _operand_names(primitive, op)
+    names = _operand_names(primitive, op) + (op.variables if primitive is pushforward_p else ())
+    # A pullback must give each member of the batch its own gradient of what they share.
+    only_adds_rows = (
+        {dim for name, dim in zip(names, dims, strict=True) if name in op.shared} == {None}
+        and primitive is not pullback_p
+        and op.batch_rank == 0
+    )
 
-    def to_front(name: str | None, arg: Any, dim: int | None) -> Array:
+    def to_front(name: str, arg: Any, dim: int | None) -> Array:
+        if only_adds_rows and name in op.shared:
+            return arg
         if dim is None and name in op.broadcasts:
             return arg[None]
         return batching.bdim_at_front(arg, dim, axis.size, mesh_axis=axis.explicit_mesh_axis)
 
-    batched = starmap(to_front, zip_longest(names, args, dims))
-    results = primitive.bind(*batched, op=op.replace(batch_rank=op.batch_rank + 1))
+    batched = op if only_adds_rows else op.replace(batch_rank=op.batch_rank + 1)
+    results = primitive.bind(*map(to_front, names, args, dims), op=batched)
     return results, [0] * len(results)
 
 

@@ -1,1 +1,1 @@
-"""The cross-entropy of logits and integer labels."""
+"""The cross-entropies and logsumexp, which all reduce a row of logits to the same few numbers."""

@@ -1,6 +1,5 @@
 """Emits a custom call that XLA runs once per shard."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,7 +13,7 @@ from jax.interpreters import mlir
 from jax.typing import DTypeLike
 
 from jaxacts._src.lowering.hlo import inverse, shape_of, transpose
-from jaxacts._src.lowering.sharding import explicit_shards
+from jaxacts._src.lowering.sharding import Devices
 from jaxacts._src.runtime.backends import Backend
 
 Types = Mapping[str, ShapedArray]
@@ -44,18 +43,10 @@ class Emitter:
 
     @property
     def devices(self) -> int:
-        context: Any = self.ctx.module_context.axis_context
-        if not hasattr(context, "manual_axes"):
-            return context.num_devices
-        sizes = context.mesh.shape  # Inside shard_map, shapes are already per device.
-        return math.prod(sizes[name] for name in sizes if name not in context.manual_axes)
+        return Devices.of(self.ctx).count
 
     def possible_shards(self, aval: ShapedArray, axis: int) -> int:
-        """A multiple of the number of parts into which any even sharding may split an axis."""
-        mesh = aval.sharding.mesh
-        automatic = self.devices // math.prod(mesh.shape[name] for name in mesh.explicit_axes)
-        explicit = explicit_shards(aval, axis)
-        return explicit * math.gcd(aval.shape[axis] // explicit, automatic)
+        return Devices.of(self.ctx).possible_shards(aval, axis)
 
     def call(
         self,
@@ -68,7 +59,8 @@ class Emitter:
     ) -> dict[str, ir.Value]:
         """Calls a handler on row-major arrays of one rank, in the order given.
 
-        `aliases` maps a result to the operand that it may overwrite.
+        `aliases` maps a result to the operand that it may overwrite. XLA drops them when it splits
+        a call itself, so on several devices they hold only inside shard_map.
 
         Along the `independent` axes all have the same size, and XLA may split them there. It wants
         those axes first, so they are transposed, and a layout makes that a mere relabelling. At

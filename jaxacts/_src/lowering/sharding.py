@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import jax
 from jax import Array
 from jax.core import ShapedArray
+from jax.interpreters import mlir
 from jax.typing import DTypeLike
 
 
@@ -20,6 +22,33 @@ def explicit_shards(aval: ShapedArray, axis: int) -> int:
     return math.prod(
         aval.sharding.mesh.shape[n] for n in (names if isinstance(names, tuple) else [names])
     )
+
+
+@dataclass(frozen=True)
+class Devices:
+    """Those over which XLA may split what is being lowered."""
+
+    count: int
+
+    @classmethod
+    def of(cls, ctx: mlir.LoweringRuleContext) -> "Devices":
+        context: Any = ctx.module_context.axis_context
+        if not hasattr(context, "manual_axes"):
+            return cls(context.num_devices)
+        sizes = context.mesh.shape  # Inside shard_map, shapes are already per device.
+        return cls(math.prod(sizes[name] for name in sizes if name not in context.manual_axes))
+
+    def automatic(self, aval: ShapedArray) -> int:
+        """Along the mesh axes that the type says nothing of."""
+        mesh = aval.sharding.mesh
+        return self.count // math.prod(mesh.shape[name] for name in mesh.explicit_axes)
+
+    def possible_shards(self, aval: ShapedArray, axis: int) -> int:
+        """A multiple of the number of parts into which any even sharding may split an axis."""
+        explicit = explicit_shards(aval, axis)
+        if jax.export.is_symbolic_dim(aval.shape[axis]):
+            return explicit
+        return explicit * math.gcd(aval.shape[axis] // explicit, self.automatic(aval))
 
 
 def on_current_mesh(aval: ShapedArray) -> ShapedArray:

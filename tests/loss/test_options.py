@@ -1,0 +1,192 @@
+"""Smoothing, the z-loss and the soft cap; confident rows; and rows that the loss must hide."""
+
+import json
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxacts
+from devtools.contract import DTYPES, widen
+from devtools.running import variants
+from tests.loss import exact
+from tests.support.tools import assert_close, each_dtype, normal, value_and_pullback
+
+pytestmark = pytest.mark.usefixtures("x64")
+loss = jaxacts.softmax_cross_entropy_with_integer_labels
+
+EVERYTHING = {"label_smoothing": 0.1, "z_loss": 1e-4, "softcap": 30.0}
+OPTIONS = [
+    {"label_smoothing": 0.1},
+    {"label_smoothing": 1, "z_loss": 1e-3},
+    {"softcap": 50},
+    EVERYTHING,
+]
+
+
+def wide_like(array, dtype):
+    return array.astype(np.promote_types(dtype, np.float32))
+
+
+@pytest.mark.optimized
+@pytest.mark.parametrize(
+    "dtype, classes", list(zip(DTYPES, (20_003, 77, 1001, 300), strict=True)), ids=str
+)
+def test_the_options_in_any_combination(dtype, classes, implementation):
+    x = normal((8, classes), dtype, scale=12)
+    x[1] += 300
+    x[2, 5:9] = -np.inf
+    x[3] = normal(classes, dtype, scale=0.5) + 20
+    labels, dloss = np.arange(8) * 9 + 11, wide_like(normal(8, seed=1), dtype)
+    where = normal(x.shape, seed=2) > -2
+    where[2, 5:9], where[4], where[5, labels[5]] = False, False, False
+
+    @jax.jit
+    def run(x):
+        each = (
+            partial(loss, labels=labels, where=where, implementation=implementation, **o)
+            for o in OPTIONS
+        )
+        return [value_and_pullback(function)(dloss, x) for function in each]
+
+    wanted = [exact.label_loss(x, labels, where, **options) for options in OPTIONS]
+    for _ in variants(implementation) if classes == 1001 else [None]:
+        for options, got, want in zip(OPTIONS, run(x), wanted, strict=True):
+            # The z-loss scales the probabilities by 1 + 2 z L.
+            exact.check_loss(dtype, got, want, dloss, 1 + 700 * options.get("z_loss", 0))
+
+
+def test_infinite_and_extreme_logits(implementation):
+    lowest = np.finfo(np.float32).min
+    x = np.array(
+        [[0, 1, -np.inf, -np.inf], [0, 1, lowest, lowest], [-np.inf, 2, np.inf, 0]], np.float32
+    )
+    labels, ones = np.array([1, 1, 3]), np.ones(3, np.float32)
+    for rows, options in ((2, {}), (2, {"label_smoothing": 0.2}), (3, {"softcap": 5})):
+        f = partial(loss, labels=labels[:rows], implementation=implementation, **options)
+        got = value_and_pullback(f)(ones[:rows], x[:rows])
+        exact.check_loss(
+            x.dtype, got, exact.label_loss(x[:rows], labels[:rows], **options), ones[:rows]
+        )
+
+
+def test_agrees_with_pytorch(implementation):
+    stored = json.loads(
+        Path(__file__).parent.with_name("data").joinpath("pytorch-losses.json").read_text()
+    )
+    x, dloss = np.array(stored["logits"]), np.array(stored["dloss"])
+    functions = {
+        "plain": partial(loss, labels=np.array(stored["labels"]), ignore_index=-100),
+        "smoothed": partial(
+            loss, labels=np.array(stored["labels"]), ignore_index=-100, label_smoothing=0.15
+        ),
+        "soft": partial(jaxacts.softmax_cross_entropy, labels=np.array(stored["targets"])),
+    }
+    for name, function in functions.items():
+        got = value_and_pullback(partial(function, implementation=implementation))(dloss, x)
+        assert_close(got, tuple(map(np.array, stored[name])), rtol=1e-13, atol=1e-14)
+
+
+@each_dtype
+@pytest.mark.parametrize("classes, axis", [(2, 1), (50, 0), (40_001, 1)])
+def test_a_confident_row_keeps_its_digits(classes, axis, dtype, implementation):
+    leads = np.array([1.0, 8, 20, 60])
+    x = np.zeros((4, classes), dtype) - 3
+    labels = np.arange(4) * 7 % classes
+    x[np.arange(4), labels] += leads
+    others = (classes - 1) * np.exp(-exact.wide(leads))
+    f = partial(loss, labels=labels, axis=axis, implementation=implementation)
+    value, gradient = value_and_pullback(f)(wide_like(np.ones(4), dtype), np.moveaxis(x, 1, axis))
+    at_label = widen(np.moveaxis(np.asarray(gradient), axis, 1)[np.arange(4), labels])
+    bound = 32 * (1 + leads) * (2.0**-52 if dtype == np.float64 else 2.0**-23)
+    assert np.all(np.abs(widen(value) / np.log1p(others) - 1) <= bound)
+    limits, want = jnp.finfo(dtype), -others / (1 + others)
+    rounding = float(limits.eps) * np.maximum(-want, float(limits.tiny)) * (dtype.itemsize == 2)
+    assert np.all(np.abs(at_label - want) <= -want * bound + rounding)
+
+
+@pytest.mark.parametrize("options", [{}, EVERYTHING], ids=["plain", "options"])
+def test_a_mask_after_the_loss_hides_a_bad_row(options, implementation):
+    x, labels = normal((3, 9)), np.array([0, -100, 4])
+    x[2] = np.nan
+    for f in (
+        partial(loss, implementation=implementation),
+        jaxacts.reference.softmax_cross_entropy_with_integer_labels,
+    ):
+
+        def masked(x, f=f):
+            return jnp.where(np.array([True, False, False]), f(x, labels, **options), 0).sum()
+
+        gradient = np.asarray(jax.jit(jax.grad(masked))(x))
+        assert_close(
+            gradient[:1], exact.label_loss(x[:1], labels[:1], **options)[1].astype(np.float32)
+        )
+        assert not gradient[1:].any()
+
+
+@pytest.mark.optimized
+@pytest.mark.parametrize(
+    "before",
+    [lambda x: x / 0.3, lambda x: x * 1.7 + 3, lambda x: (x * 0.7).astype(jnp.bfloat16)],
+    ids=["product", "sum", "cast"],
+)
+def test_behind_an_operation_that_xla_fuses_in(before):
+    x, labels = normal((64, 8), scale=1e10), np.arange(64) % 8
+    functions = [
+        partial(loss, labels=labels),
+        partial(loss, labels=labels, **EVERYTHING),
+        partial(jaxacts.softmax_cross_entropy, labels=np.eye(8, dtype=np.float32)[labels]),
+        partial(jaxacts.logsumexp, axis=-1),
+    ]
+    for f in functions:
+        value, gradient = jax.jit(
+            jax.value_and_grad(lambda x, f=f: f(before(x)).astype(float).sum())
+        )(x)
+        apart = jax.jit(jax.value_and_grad(lambda x, f=f: f(x).astype(float).sum()))(
+            before(jnp.asarray(x))
+        )
+        assert_close(value, apart[0], rtol=1e-2)
+        assert_close(gradient, jax.vjp(before, jnp.asarray(x))[1](apart[1])[0], rtol=1e-2)
+
+
+def test_the_smoothing_and_the_z_loss_may_be_traced():
+    x, labels = normal((3, 9), np.float64), np.arange(3)
+
+    def total(smoothing, z_loss):
+        return loss(x, labels, label_smoothing=smoothing, z_loss=z_loss).sum()
+
+    plain = exact.label_loss(x, labels)[0].sum()
+    slopes = (
+        exact.label_loss(x, labels, **{name: 1})[0].sum() - plain
+        for name in ("label_smoothing", "z_loss")
+    )
+    assert_close(jax.jit(jax.grad(total, (0, 1)))(0.0, 0.0), tuple(map(float, slopes)), rtol=1e-12)
+
+
+X, LABELS, WEIGHTS = np.zeros((2, 5), np.float32), np.zeros(2, int), np.zeros((5, 7), np.float32)
+
+
+@pytest.mark.parametrize(
+    "arguments, error, message",
+    [
+        ({"label_smoothing": 1.5}, ValueError, "label_smoothing must be from 0 to 1, not 1.5"),
+        ({"label_smoothing": -0.1}, ValueError, "label_smoothing"),
+        ({"label_smoothing": np.nan}, ValueError, "label_smoothing"),
+        ({"label_smoothing": "0.1"}, TypeError, "label_smoothing must be a real number"),
+        ({"z_loss": -1e-4}, ValueError, "z_loss must be finite and not negative"),
+        ({"z_loss": np.ones(2)}, ValueError, "z_loss must be one number"),
+        ({"softcap": 0}, ValueError, "softcap must be positive"),
+        ({"axis_name": "model"}, ValueError, "axis_name 'model' is no axis"),
+        ({"where": np.ones(3, bool)}, ValueError, r"where must .* but has shape \(3,\)"),
+        ({"labels": np.zeros(3, int)}, ValueError, r"labels must have shape \(2,\)"),
+        ({"save": "output"}, ValueError, "save='output' is not possible"),
+    ],
+    ids=str,
+)
+def test_bad_arguments(arguments, error, message):
+    for function in (partial(loss, X), partial(jaxacts.linear_softmax_cross_entropy, X, WEIGHTS)):
+        with pytest.raises(error, match=message):
+            function(**{"labels": LABELS} | arguments)

@@ -1,0 +1,126 @@
+"""softmax_cross_entropy and logsumexp."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import jaxacts
+from devtools.contract import DTYPES, widen
+from tests.loss import exact
+from tests.support.rows import Rows
+from tests.support.tools import assert_close, normal, value_and_pullback
+
+pytestmark = pytest.mark.usefixtures("x64")
+each_size = pytest.mark.parametrize(
+    "dtype, classes", list(zip(DTYPES, (20_003, 77, 1001, 300), strict=True)), ids=str
+)
+
+
+def hard_rows(classes, dtype):
+    x, where = normal((5, classes), dtype, scale=6), normal((5, classes), seed=1) > -2
+    x[1] += 3000
+    x[2, 3:7] = -np.inf
+    x[3, ~where[3]] = np.nan
+    where[4] = False
+    return x, where, Rows(x, x, -1, where)
+
+
+@each_size
+def test_soft_targets(dtype, classes, implementation):
+    x, where, rows = hard_rows(classes, dtype)
+    targets = np.asarray(jax.nn.softmax(normal(x.shape, seed=2))).astype(dtype)
+    targets[2, 3:7] = 0
+    dloss = normal(5, np.promote_types(dtype, np.float32), seed=3)
+    f = partial(jaxacts.softmax_cross_entropy, where=where, implementation=implementation)
+    value, dx, dtargets = jax.jit(value_and_pullback(f))(dloss, x, targets)
+    kept = np.where(where, exact.wide(targets), 0)
+    want = -(kept * np.where(kept == 0, 0, rows.log_p)).sum(-1)
+    exact.check_loss(
+        dtype, (value, dx), (want, np.nan_to_num(rows.p) * rows.sum(kept) - kept), dloss
+    )
+    surprise = np.where(where, -rows.log_p, 0) * dloss[:, None]
+    rows.check("labels' gradient", dtargets, surprise, np.abs(dloss[:, None]) + np.abs(surprise))
+
+
+@pytest.mark.parametrize(
+    "axis, where_shape, labels_dtype",
+    [
+        (1, (3, 5), np.float32),
+        ((0, 2), (3, 4, 5), np.float32),
+        (None, None, np.float64),
+        (-1, None, bool),
+    ],
+    ids=str,
+)
+def test_soft_targets_agree_with_optax(axis, where_shape, labels_dtype, implementation):
+    x, targets = normal((3, 4, 5)), np.maximum(normal((4, 5), seed=1), 0).astype(labels_dtype)
+    where = None if where_shape is None else normal(where_shape, seed=2) > -1.5
+    ours, theirs = (
+        jax.jit(jax.value_and_grad(lambda x, f=f: jnp.sin(f(x, targets, axis, where)).sum()))(x)
+        for f in (
+            partial(jaxacts.softmax_cross_entropy, implementation=implementation),
+            optax.softmax_cross_entropy,
+        )
+    )
+    assert_close(ours, jax.tree.map(jnp.nan_to_num, theirs), atol=1e-4)
+
+
+def test_wide_targets_for_narrow_logits(implementation):
+    x, targets = normal((3, 40), jnp.bfloat16), np.asarray(jax.nn.softmax(normal((3, 40), seed=1)))
+    want = optax.softmax_cross_entropy(widen(x), widen(targets))
+    with jaxacts.options(implementation=implementation):
+        assert_close(jaxacts.softmax_cross_entropy(x, targets), want, rtol=2e-6)
+    assert_close(
+        jaxacts.softmax_cross_entropy(x, targets, implementation=implementation), want, rtol=2e-6
+    )
+    with pytest.raises(ValueError, match=r"labels must have a weight for each class.*\(3,\)"):
+        jaxacts.softmax_cross_entropy(x, np.arange(3))
+
+
+@each_size
+def test_logsumexp(dtype, classes, implementation):
+    x, where, rows = hard_rows(classes, dtype)
+    dy = normal(5, dtype, seed=3)
+    f = partial(jaxacts.logsumexp, axis=-1, where=where, implementation=implementation)
+    y, dx = jax.jit(value_and_pullback(f))(dy, x)
+    want = np.where(where.any(-1), (rows.peak + rows.log_total)[:, 0], -np.inf)
+    rows.check("logsumexp", y, want, 1 + np.abs(want))
+    dy = widen(dy)[:, None]
+    rows.check("logsumexp'", dx, np.nan_to_num(rows.p) * dy, np.abs(dy))
+
+
+X = normal((3, 4, 5))
+SPECIAL = np.array(
+    [[np.inf, 0], [np.inf, np.nan], [-np.inf, -np.inf], [np.inf, np.inf], [np.nan, 0]], np.float32
+)
+
+
+@pytest.mark.parametrize(
+    "a, arguments",
+    [
+        (X, {}),
+        (X, {"axis": (0, 2), "keepdims": True}),
+        (X, {"axis": ()}),
+        (X, {"axis": 1, "return_sign": True, "where": X > 1}),
+        (X[0], {"axis": -1, "where": X > 0}),
+        (X, {"axis": 0, "b": X[0], "return_sign": True}),
+        (X, {"b": 2.0, "keepdims": True}),
+        (X + 1j, {"axis": 0}),
+        (np.arange(6, dtype=np.int32), {}),
+        (np.float32(3), {}),
+        (X[:, :0], {"axis": 1}),
+        (SPECIAL, {"axis": 1}),
+    ],
+    ids=lambda value: ",".join(value) if isinstance(value, dict) else str(np.shape(value)),
+)
+@pytest.mark.leaves_out("cpu")
+def test_logsumexp_takes_what_jax_nn_takes(a, arguments, implementation):
+    with jaxacts.options(implementation=implementation):
+        got = jaxacts.logsumexp(a, **arguments)
+    want = jax.nn.logsumexp(a, **arguments)
+    for ours, theirs in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6, strict=True)

@@ -14,7 +14,9 @@ struct CpuBackend {
 
   template <class Pass>
   static const char* Map(const Pass& pass, const MapWork& work, void* pool) {
-    DriveMap({MapSpan<Pass, kDtype>, &pass, sizeof(typename Lanes<kDtype>::Stored)}, work, pool);
+    DriveMap(
+        {MapSpan<Pass, kDtype>, &pass, sizeof(typename Lanes<kDtype>::Stored), Pass::kSignature},
+        work, pool);
     return nullptr;
   }
 

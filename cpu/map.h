@@ -14,11 +14,12 @@ JAXACTS_OP void Read(const Span& span, int64_t i, Element<T>& e) {
 #pragma GCC unroll 2
   for (int h = 0; h < Traits::kArity; ++h) {
     e.x[h] = L::Load(static_cast<const typename L::Stored*>(span.x[h]) + i);
-    if constexpr (Traits::kReadsColumns) {
+    if (h < Traits::kColumnsRead) {
       e.column[h] =
           WideLanes<kDtype>::Load(static_cast<const typename L::Number*>(span.columns[h]) + i);
     }
   }
+  e.kept = e.x[0];
   if constexpr (Traits::kBackward)
     e.dy = L::Load(static_cast<const typename L::Stored*>(span.dy) + i);
 }
@@ -37,8 +38,31 @@ JAXACTS_OP void Write(const Span& span, int64_t i, const Element<T>& e) {
     }
   } else {
     L::Store(static_cast<typename L::Stored*>(span.y) + i, e.y);
+    if constexpr (Traits::kKeeps) L::Store(static_cast<typename L::Stored*>(span.kept) + i, e.kept);
   }
 }
+
+// A step's part of the mask, as one word for each of an element's bits.
+template <int kBits>
+struct StepMask {
+  uint32_t words[kBits ? kBits : 1] = {};
+
+  JAXACTS_OP void Load(const uint8_t* bytes) {
+    if constexpr (kBits == 1) {
+      memcpy(words, bytes, 4);
+    } else {
+      for (int i = 0; i < 4 * kBits; ++i) words[i % kBits] |= uint32_t(bytes[i]) << i / kBits * 8;
+    }
+  }
+
+  JAXACTS_OP void Store(uint8_t* bytes) const {
+    if constexpr (kBits == 1) {
+      memcpy(bytes, words, 4);
+    } else {
+      for (int i = 0; i < 4 * kBits; ++i) bytes[i] = words[i % kBits] >> i / kBits * 8;
+    }
+  }
+};
 
 template <class Pass, Dtype kDtype>
 void MapSpan(const void* erased, const Span& pointers, int64_t length) {
@@ -50,17 +74,20 @@ void MapSpan(const void* erased, const Span& pointers, int64_t length) {
   // One vector's chain of dependent instructions is longer than a processor looks ahead. So several
   // are loaded before any is stored, which lets the compiler interleave them.
   constexpr int kWays = L::kCount >= 8 ? kSpanStep / L::kCount : 1;
+  constexpr int kBits = Traits::kMaskBits;
   for (int64_t step = 0; step < length; step += kSpanStep) {
-    uint32_t sides = 0;
-    if constexpr (Traits::kMasked && Traits::kBackward) memcpy(&sides, span.mask + step / 8, 4);
+    StepMask<kBits> mask;
+    if constexpr (Traits::kMasked && Traits::kBackward) mask.Load(span.mask + step / 8 * kBits);
 #pragma GCC unroll 1
     for (int first = 0; first < kSpanStep; first += kWays * L::kCount) {
       Element<typename L::Real> elements[kWays];
 #pragma GCC unroll 4
       for (int way = 0; way < kWays; ++way) {
         const int lane = first + way * L::kCount;
-        if constexpr (Traits::kMasked && Traits::kBackward)
-          elements[way].side = L::FromBits(sides >> lane);
+        if constexpr (Traits::kBackward) {
+          for (int b = 0; b < kBits; ++b)
+            elements[way].bits[b] = L::FromBits(mask.words[b] >> lane);
+        }
         Read<Traits, kDtype>(span, step + lane, elements[way]);
         pass(elements[way]);
       }
@@ -68,11 +95,12 @@ void MapSpan(const void* erased, const Span& pointers, int64_t length) {
       for (int way = 0; way < kWays; ++way) {
         const int lane = first + way * L::kCount;
         Write<Traits, kDtype>(span, step + lane, elements[way]);
-        if constexpr (Traits::kMasked && !Traits::kBackward)
-          sides |= L::ToBits(elements[way].side) << lane;
+        if constexpr (!Traits::kBackward) {
+          for (int b = 0; b < kBits; ++b) mask.words[b] |= L::ToBits(elements[way].bits[b]) << lane;
+        }
       }
     }
-    if constexpr (Traits::kMasked && !Traits::kBackward) memcpy(span.mask + step / 8, &sides, 4);
+    if constexpr (Traits::kMasked && !Traits::kBackward) mask.Store(span.mask + step / 8 * kBits);
   }
 }
 

@@ -23,10 +23,10 @@ class Driver {
   // Maps columns [begin, end) of rows [first, last) of one group, which sum into `slot`.
   void Tile(int64_t group, int64_t slot, int64_t first, int64_t last, int64_t begin,
             int64_t end) const {
-    if (work_.sums) {
-      const Span span = At(group, slot, 0, begin);
-      for (int h = 0; h < work_.halves; ++h)
-        std::memset(span.sums[h], 0, (end - begin) * wide_size_);
+    if (work_.sums[0]) {
+      for (void* sums : At(group, slot, 0, begin).sums) {
+        if (sums) std::memset(sums, 0, (end - begin) * wide_size_);
+      }
     }
     const int64_t run = work_.mask_run % 8 ? work_.mask_run : work_.width;
     for (int64_t row = first; row < last; ++row) {
@@ -48,18 +48,19 @@ class Driver {
     Span span{};
     span.dy = Advance(work_.dy, y);
     span.y = Advance(work_.y, y);
+    span.kept = Advance(work_.kept, y);
+    const bool from_output = work_.dy && kernel_.signature.save != Save::kInput;
     for (int h = 0; h < 2; ++h) {
-      span.x[h] = Advance(work_.x[h], x);
+      span.x[h] = Advance(work_.x[h], from_output ? y : x);
       span.dx[h] = Advance(work_.dx[h], x);
-      if (h == work_.halves) break;
-      const int64_t within = h * work_.width + column;
-      span.columns[h] = Advance(work_.columns, (group * pitch + within) * wide_size_);
+      span.columns[h] = Advance(work_.columns[h], (group * pitch + column) * wide_size_);
       span.sums[h] =
-          Advance(work_.sums, ((group * work_.slots + slot) * pitch + within) * wide_size_);
+          Advance(work_.sums[h], ((group * work_.slots + slot) * pitch + column) * wide_size_);
     }
     if (work_.mask) {
       const int64_t run = work_.mask_run, run_index = (row * work_.width + column) / run;
-      span.mask = work_.mask + run_index * CeilDiv(run, 8) + column % run / 8;
+      span.mask = work_.mask +
+                  (run_index * CeilDiv(run, 8) + column % run / 8) * kernel_.signature.mask_bits;
     }
     return span;
   }
@@ -81,7 +82,7 @@ class Driver {
     };
     const bool backward = span.dy != nullptr;
     const int64_t bytes = length * size_, wide_bytes = length * wide_size_,
-                  mask_bytes = CeilDiv(length, 8);
+                  mask_bytes = CeilDiv(length, 8) * kernel_.signature.mask_bits;
     for (int h = 0; h < 2; ++h) {
       stand_in(padded.x[h], bytes, true);
       stand_in(padded.columns[h], wide_bytes, true);
@@ -90,6 +91,7 @@ class Driver {
     }
     stand_in(padded.dy, bytes, true);
     stand_in(padded.y, bytes, false);
+    stand_in(padded.kept, bytes, false);
     stand_in(padded.mask, mask_bytes, backward);
     kernel_.run(kernel_.pass, padded, kSpanStep);
     for (int h = 0; h < 2; ++h) {
@@ -97,8 +99,11 @@ class Driver {
       copy_back(span.dx[h], padded.dx[h], bytes);
     }
     copy_back(span.y, padded.y, bytes);
+    copy_back(span.kept, padded.kept, bytes);
     if (span.mask && !backward) {
-      if (length % 8) padded.mask[length / 8] &= (1 << length % 8) - 1;
+      for (int64_t i = length / 8 * kernel_.signature.mask_bits; i < mask_bytes; ++i) {
+        padded.mask[i] &= (1 << length % 8) - 1;
+      }
       copy_back(span.mask, padded.mask, mask_bytes);
     }
   }
@@ -115,7 +120,8 @@ void DriveMap(const SpanKernel& kernel, const MapWork& work, void* pool) {
   const int64_t unit = work.mask_run % 8 ? work.mask_run : kSpanStep;
   const int64_t columns = CeilDiv(Smaller(work.width, kTaskElements), unit) * unit;
   const int64_t across = CeilDiv(work.width, columns);
-  const int64_t down = work.sums ? work.slots : CeilDiv(work.rows, CeilDiv(kTaskElements, columns));
+  const int64_t down =
+      work.sums[0] ? work.slots : CeilDiv(work.rows, CeilDiv(kTaskElements, columns));
   const int64_t rows = CeilDiv(work.rows, down);
   const Driver driver(kernel, work);
   ParallelFor(

@@ -10,7 +10,7 @@ inline constexpr int kSpanStep = 32;
 
 struct Span {
   const void *x[2], *dy, *columns[2];
-  void *y, *dx[2], *sums[2];  // A span adds to its sums.
+  void *y, *kept, *dx[2], *sums[2];  // A span adds to its sums.
   uint8_t* mask;
 };
 
@@ -18,6 +18,7 @@ struct SpanKernel {
   void (*run)(const void* pass, const Span& span, int64_t length);
   const void* pass;
   int element_bytes;
+  MapSignature signature;
 };
 
 void DriveMap(const SpanKernel& kernel, const MapWork& work, void* pool);

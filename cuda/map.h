@@ -33,6 +33,8 @@ class Mapper {
   using Traits = MapTraits<Pass::kSignature>;
   using T = Real<S>;
   static constexpr int kArity = Traits::kArity;
+  // A byte for each of an element's bits.
+  using MaskWord = std::conditional_t<Traits::kMaskBits == 2, uint16_t, uint8_t>;
 
  public:
   // The lanes whose packs share a byte of the mask. Forward they shuffle their bits together, so no
@@ -72,12 +74,10 @@ class Mapper {
     const bool exists = strip.group < work_.groups;
     if (!exists && !kShuffles) return;
     const int64_t pitch = region.pitch.x, row = strip.first_row;
-    if constexpr (Traits::kReadsColumns) {
-      const T* columns = static_cast<const T*>(work_.columns) + strip.group * pitch + column;
 #pragma unroll
-      for (int h = 0; h < kArity; ++h) {
-        if (exists) columns_[h].Load(columns + h * work_.width);
-      }
+    for (int h = 0; h < Traits::kColumnsRead; ++h) {
+      const T* columns = static_cast<const T*>(work_.columns[h]);
+      if (exists) columns_[h].Load(columns + (strip.group * pitch + column));
     }
     const MapPlace step = region.pitch;
     MapPlace at{row * step.x + column, row * step.y + column, row * step.mask + byte};
@@ -88,9 +88,10 @@ class Mapper {
       at = {at.x + kBatch * step.x, at.y + kBatch * step.y, at.mask + kBatch * step.mask};
     }
     if constexpr (Traits::kSums) {
-      T* sums = static_cast<T*>(work_.sums) + strip.tile * pitch + column;
 #pragma unroll
-      for (int h = 0; h < kArity; ++h) Store(sums_[h], sums + h * work_.width);
+      for (int h = 0; h < kArity; ++h) {
+        Store(sums_[h], static_cast<T*>(work_.sums[h]) + (strip.tile * pitch + column));
+      }
     }
   }
 
@@ -102,16 +103,21 @@ class Mapper {
 
   JAXACTS_OP Operands Load(MapPlace at) const {
     Operands in;
+    const int64_t offset = Traits::kFromOutput && kArity > 1 ? at.y : at.x;
 #pragma unroll
-    for (int h = 0; h < kArity; ++h) in.x[h].Load(static_cast<const S*>(work_.x[h]) + at.x);
+    for (int h = 0; h < kArity; ++h) in.x[h].Load(static_cast<const S*>(work_.x[h]) + offset);
     if constexpr (Traits::kBackward) in.dy.Load(static_cast<const S*>(work_.dy) + at.y);
-    in.sides = Traits::kBackward && Traits::kMasked ? work_.mask[at.mask] : 0;
+    in.sides = Traits::kBackward && Traits::kMasked ? Mask(at) : 0;
     return in;
+  }
+
+  JAXACTS_OP MaskWord& Mask(MapPlace at) const {
+    return reinterpret_cast<MaskWord*>(work_.mask)[at.mask];
   }
 
   // Returns the bits for the mask, the first element's lowest.
   JAXACTS_OP unsigned Finish(const Operands& in, MapPlace at) {
-    T results[Traits::kBackward ? kArity : 1][N];
+    T results[Traits::kBackward || Traits::kKeeps ? kArity : 1][N];
     unsigned sides = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
@@ -119,10 +125,12 @@ class Mapper {
 #pragma unroll
       for (int h = 0; h < kArity; ++h) {
         e.x[h] = in.x[h][i];
-        if constexpr (Traits::kReadsColumns) e.column[h] = columns_[h][i];
+        if (h < Traits::kColumnsRead) e.column[h] = columns_[h][i];
       }
       if constexpr (Traits::kBackward) e.dy = in.dy[i];
-      e.side = in.sides >> bit_ & 1u << i;
+      e.kept = e.x[0];
+#pragma unroll
+      for (int b = 0; b < Traits::kMaskBits; ++b) e.bits[b] = in.sides >> bit_ & 1u << (8 * b + i);
       pass_(e);
       if constexpr (Traits::kBackward) {
 #pragma unroll
@@ -132,7 +140,11 @@ class Mapper {
         }
       } else {
         results[0][i] = e.y;
-        if (e.side) sides |= 1u << i;
+        if constexpr (Traits::kKeeps) results[1][i] = e.kept;
+#pragma unroll
+        for (int b = 0; b < Traits::kMaskBits; ++b) {
+          if (e.bits[b]) sides |= 1u << (8 * b + i);
+        }
       }
     }
     if constexpr (Traits::kBackward) {
@@ -140,6 +152,12 @@ class Mapper {
       for (int h = 0; h < kArity; ++h) Store(results[h], static_cast<S*>(work_.dx[h]) + at.x);
     } else {
       Store(results[0], static_cast<S*>(work_.y) + at.y);
+    }
+    if constexpr (Traits::kKeeps) {
+      // In place, only the rare pack that has changed is written.
+      if (work_.kept != work_.x[0] || uint8_t(sides) != 0) {
+        Store(results[1], static_cast<S*>(work_.kept) + at.y);
+      }
     }
     return sides;
   }
@@ -151,8 +169,8 @@ class Mapper {
     for (int distance = 1; distance < kLanesPerByte; distance *= 2) {
       sides |= ShuffleXor(sides, distance);
     }
-    if (exists && bit_ == 0) work_.mask[at.mask] = sides;
-    if (exists && bit_ != 0 && N == 1) work_.mask[at.mask] |= sides;
+    if (exists && bit_ == 0) Mask(at) = sides;
+    if (exists && bit_ != 0 && N == 1) Mask(at) |= sides;
   }
 
   template <class To>
@@ -176,7 +194,8 @@ struct MapShape {
   static constexpr int kArraysRead = Traits::kArity + Traits::kBackward;
   // An SM needs 32 KB in flight: 32 bytes from each of four blocks' threads, or 48 from three's.
   // float64 is bound by arithmetic, and gains nothing from a second place.
-  static constexpr int kBatch = sizeof(S) < 8 && kArraysRead < 3 ? 2 : 1;
+  // With a second result, two places would spill registers.
+  static constexpr int kBatch = sizeof(S) < 8 && kArraysRead < 3 && !Traits::kKeeps ? 2 : 1;
   // Tells ptxas how many registers it may take, so that it does not delay loads to save some.
   static constexpr int kBlocksPerSm = Traits::kFlat || sizeof(S) == 8     ? 0
                                       : kArraysRead == 3 && Traits::kSums ? 3

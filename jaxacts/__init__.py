@@ -59,7 +59,7 @@ from jaxacts._src.activations.saturating import sigmoid, soft_sign, stanh, tanh,
 from jaxacts._src.activations.self_gated import gelu, hard_silu, hard_swish, mish, silu, swish
 from jaxacts._src.core.differentiation import MASK_NAME, OUTPUT_NAME
 from jaxacts._src.core.settings import Implementation, Save, options
-from jaxacts._src.gated.api import gated, geglu, glu, reglu, swiglu
+from jaxacts._src.gated.api import clamped_swiglu, gated, geglu, glu, reglu, swiglu
 from jaxacts._src.loss.api import (
     linear_softmax_cross_entropy,
     logsumexp,
@@ -78,15 +78,15 @@ __version__ = "0.1.0"
 
 # fmt: off
 __all__ = [
-    "MASK_NAME", "OUTPUT_NAME", "Implementation", "Save", "abs", "brelu", "ceil", "celu", "compat",
-    "cos", "elu", "exp", "export_checks", "floor", "gated", "geglu", "gelu", "get", "glu",
-    "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh", "identity", "layers",
-    "leaky_relu", "linear_softmax_cross_entropy", "log", "log1mexp", "log_sigmoid", "log_softmax",
-    "logsumexp", "mish", "options", "pow", "prelu", "reciprocal", "reference", "reglu", "relu",
-    "relu6", "round", "selu", "sigmoid", "silu", "sin", "soft_relu", "soft_sign", "softmax",
-    "softmax_cross_entropy", "softmax_cross_entropy_with_integer_labels", "softplus", "softshrink",
-    "sparse_plus", "sparse_sigmoid", "sqrt", "square", "squared_relu", "squareplus", "stanh",
-    "swiglu", "swish", "tanh", "tanh_shrink", "thresholded_relu",
+    "MASK_NAME", "OUTPUT_NAME", "Implementation", "Save", "abs", "brelu", "ceil", "celu",
+    "clamped_swiglu", "compat", "cos", "elu", "exp", "export_checks", "floor", "gated", "geglu",
+    "gelu", "get", "glu", "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh",
+    "identity", "layers", "leaky_relu", "linear_softmax_cross_entropy", "log", "log1mexp",
+    "log_sigmoid", "log_softmax", "logsumexp", "mish", "options", "pow", "prelu", "reciprocal",
+    "reference", "reglu", "relu", "relu6", "round", "selu", "sigmoid", "silu", "sin", "soft_relu",
+    "soft_sign", "softmax", "softmax_cross_entropy", "softmax_cross_entropy_with_integer_labels",
+    "softplus", "softshrink", "sparse_plus", "sparse_sigmoid", "sqrt", "square", "squared_relu",
+    "squareplus", "stanh", "swiglu", "swish", "tanh", "tanh_shrink", "thresholded_relu",
 ]
 # fmt: on
 

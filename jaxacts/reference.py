@@ -20,21 +20,22 @@ from jaxacts._src.activations import (
 from jaxacts._src.activations.lookup import ActivationLike, find_activation
 from jaxacts._src.activations.reference import evaluate
 from jaxacts._src.core.arguments import Axis
-from jaxacts._src.gated.reference import evaluate_gated, gated_call, glu_call
+from jaxacts._src.gated.clamped import ClampedSwiglu
+from jaxacts._src.gated.reference import Bias, evaluate_gated, gated_call, glu_call
 from jaxacts._src.loss import api as loss
 from jaxacts._src.prelu.reference import evaluate_prelu, prelu_arrays
 from jaxacts._src.softmax.reference import evaluate_softmax, softmax_call
 
 # fmt: off
 __all__ = [
-    "abs", "brelu", "ceil", "celu", "cos", "elu", "exp", "floor", "gated", "geglu", "gelu", "glu",
-    "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh", "identity", "leaky_relu",
-    "linear_softmax_cross_entropy", "log", "log1mexp", "log_sigmoid", "log_softmax", "logsumexp",
-    "mish", "pow", "prelu", "reciprocal", "reglu", "relu", "relu6", "round", "selu", "sigmoid",
-    "silu", "sin", "soft_relu", "soft_sign", "softmax", "softmax_cross_entropy",
-    "softmax_cross_entropy_with_integer_labels", "softplus", "softshrink", "sparse_plus",
-    "sparse_sigmoid", "sqrt", "square", "squared_relu", "squareplus", "stanh", "swiglu", "swish",
-    "tanh", "tanh_shrink", "thresholded_relu",
+    "abs", "brelu", "ceil", "celu", "clamped_swiglu", "cos", "elu", "exp", "floor", "gated",
+    "geglu", "gelu", "glu", "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh",
+    "identity", "leaky_relu", "linear_softmax_cross_entropy", "log", "log1mexp", "log_sigmoid",
+    "log_softmax", "logsumexp", "mish", "pow", "prelu", "reciprocal", "reglu", "relu", "relu6",
+    "round", "selu", "sigmoid", "silu", "sin", "soft_relu", "soft_sign", "softmax",
+    "softmax_cross_entropy", "softmax_cross_entropy_with_integer_labels", "softplus", "softshrink",
+    "sparse_plus", "sparse_sigmoid", "sqrt", "square", "squared_relu", "squareplus", "stanh",
+    "swiglu", "swish", "tanh", "tanh_shrink", "thresholded_relu",
 ]
 # fmt: on
 
@@ -57,6 +58,19 @@ def ceil(x: ArrayLike) -> Array:
 def celu(x: ArrayLike, alpha: ArrayLike = 1.0) -> Array:
     """`jaxacts.celu` in jax.numpy."""
     return evaluate(rectifiers.Celu(alpha), x)
+
+
+def clamped_swiglu(
+    gate: ArrayLike,
+    up: ArrayLike | None = None,
+    limit: ArrayLike = 7.0,
+    alpha: ArrayLike = 1.702,
+    offset: ArrayLike = 1.0,
+    *,
+    bias: Bias = None,
+) -> Array:
+    """`jaxacts.clamped_swiglu` in jax.numpy."""
+    return evaluate_gated(gated_call(ClampedSwiglu(limit, alpha, offset).checked(), gate, up, bias))
 
 
 def cos(x: ArrayLike) -> Array:
@@ -84,7 +98,7 @@ def gated(
     up: ArrayLike | None = None,
     activation: ActivationLike = "silu",
     *,
-    bias: ArrayLike | None = None,
+    bias: Bias = None,
 ) -> Array:
     """`jaxacts.gated` in jax.numpy."""
     return evaluate_gated(gated_call(find_activation(activation)[0], gate, up, bias))
@@ -95,7 +109,7 @@ def geglu(
     up: ArrayLike | None = None,
     approximate: bool = True,
     *,
-    bias: ArrayLike | None = None,
+    bias: Bias = None,
 ) -> Array:
     """`jaxacts.geglu` in jax.numpy."""
     return evaluate_gated(gated_call(self_gated.gelu_activation(approximate), gate, up, bias))
@@ -216,7 +230,7 @@ def reciprocal(x: ArrayLike) -> Array:
     return evaluate(elementary.Reciprocal(), x)
 
 
-def reglu(gate: ArrayLike, up: ArrayLike | None = None, *, bias: ArrayLike | None = None) -> Array:
+def reglu(gate: ArrayLike, up: ArrayLike | None = None, *, bias: Bias = None) -> Array:
     """`jaxacts.reglu` in jax.numpy."""
     return evaluate_gated(gated_call(piecewise_linear.Relu(), gate, up, bias))
 
@@ -339,14 +353,14 @@ def stanh(x: ArrayLike, scale_a: ArrayLike = 2 / 3, scale_b: ArrayLike = 1.7159)
     return evaluate(saturating.Stanh(scale_a, scale_b), x)
 
 
-def swiglu(gate: ArrayLike, up: ArrayLike | None = None, *, bias: ArrayLike | None = None) -> Array:
+def swiglu(gate: ArrayLike, up: ArrayLike | None = None, *, bias: Bias = None) -> Array:
     """`jaxacts.swiglu` in jax.numpy."""
     return evaluate_gated(gated_call(self_gated.Silu(), gate, up, bias))
 
 
-def swish(x: ArrayLike, beta: ArrayLike = 1.0) -> Array:
+def swish(x: ArrayLike, beta: ArrayLike = 1.0, *, bias: ArrayLike | None = None) -> Array:
     """`jaxacts.swish` in jax.numpy."""
-    return evaluate(self_gated.swish_activation(beta), x)
+    return evaluate(self_gated.swish_activation(beta), x, bias)
 
 
 def tanh(x: ArrayLike) -> Array:

@@ -3,6 +3,7 @@
 
 #include <tuple>
 
+#include "ops/activations/clamped_swiglu.h"
 #include "ops/activations/elementary.h"
 #include "ops/activations/piecewise_linear.h"
 #include "ops/activations/rectifiers.h"
@@ -13,6 +14,6 @@ namespace jaxacts {
 
 using ActivationFamilies =
     std::tuple<ElementaryActivations, PiecewiseLinearActivations, RectifierActivations,
-               SaturatingActivations, SelfGatedActivations>;
+               SaturatingActivations, SelfGatedActivations, ClampedActivations>;
 
 }  // namespace jaxacts

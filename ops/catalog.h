@@ -7,6 +7,7 @@
 
 #include "ops/activations.h"
 #include "ops/cross_entropy.h"
+#include "ops/gated_passes.h"
 #include "ops/kernel_table.h"
 #include "ops/logit_statistics.h"
 #include "ops/passes.h"
@@ -51,6 +52,19 @@ template <class Backend, class F>
 class Catalog {
  public:
   static void AddTo(KernelTable& table) {
+    if constexpr (!ChangesUp<F>) AddUngated(table);
+    if constexpr (FusesGate<F>) {
+      Add<GatedForward<F>>(table);
+      Add<GatedBackward<F>>(table);
+      Add<GatedForwardWithMask<F, Backend::kDtype>>(table);
+      Add<GatedBackwardFromMask<F>>(table);
+    }
+  }
+
+ private:
+  using T = typename Backend::Real;
+
+  static void AddUngated(KernelTable& table) {
     Add<Forward<F>>(table);
     if constexpr (HasSlope<F, T>) Add<BackwardFromInput<F>>(table);
     if constexpr (InvertsOutput<F, T>) Add<BackwardFromOutput<F>>(table);
@@ -58,18 +72,11 @@ class Catalog {
       Add<ForwardWithMask<F>>(table);
       Add<BackwardFromMask<F>>(table);
     }
-    if constexpr (FusesGate<F>) {
-      Add<GatedForward<F>>(table);
-      Add<GatedBackward<F>>(table);
-    }
     if constexpr (LearnsParameter<F>) {
       AddOne<LearnedForward<F>>(table);
       AddOne<LearnedBackward<F>>(table);
     }
   }
-
- private:
-  using T = typename Backend::Real;
 
   template <class Pass>
   static void Add(KernelTable& table) {

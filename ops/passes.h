@@ -11,7 +11,8 @@ struct Element {
   T x[2], dy, column[2];  // Read.
   T y, dx[2];             // Written.
   T summand[2];           // Written, and summed over the rows.
-  Bool<T> side;           // Written forward, read backward.
+  T kept;                 // Written forward. Backward it is x[0] without its bias.
+  Bool<T> bits[2];        // Written forward, read backward.
 };
 
 // A flat piece has gradient 0 even under an infinite cotangent.
@@ -37,7 +38,7 @@ struct ForwardWithMask {
   template <class T>
   JAXACTS_OP void operator()(Element<T>& e) const {
     e.y = f.Value(e.x[0]);
-    e.side = f.Side(e.x[0]);
+    e.bits[0] = f.Side(e.x[0]);
   }
 };
 
@@ -67,42 +68,23 @@ struct BackwardFromMask {
   F f;
   template <class T>
   JAXACTS_OP void operator()(Element<T>& e) const {
-    e.dx[0] = Chain(f.SlopeFromOutput(e.x[0], e.side), e.dy);
-  }
-};
-
-template <class F>
-struct GatedForward {
-  static constexpr MapSignature kSignature{.arity = 2};
-  F f;
-  template <class T>
-  JAXACTS_OP void operator()(Element<T>& e) const {
-    e.y = f.Value(e.x[0]) * e.x[1];
-  }
-};
-
-template <class F>
-struct GatedBackward {
-  static constexpr MapSignature kSignature{.direction = Direction::kBackward, .arity = 2};
-  F f;
-  template <class T>
-  JAXACTS_OP void operator()(Element<T>& e) const {
-    e.dx[0] = Chain(f.Slope(e.x[0]), e.dy * e.x[1]);
-    e.dx[1] = e.dy * f.Value(e.x[0]);
+    e.dx[0] = Chain(f.SlopeFromOutput(e.x[0], e.bits[0]), e.dy);
   }
 };
 
 template <class Pass>
 struct Biased : Pass {
   static constexpr MapSignature kSignature{Pass::kSignature.direction, Pass::kSignature.save,
-                                           Pass::kSignature.arity, Columns::kBias};
+                                           Pass::kSignature.arity, Columns::kBias,
+                                           Pass::kSignature.mask_bits};
   template <class T>
   JAXACTS_OP void operator()(Element<T>& e) const {
     using Traits = MapTraits<kSignature>;
-    if constexpr (Traits::kReadsColumns) {
-      for (int i = 0; i < Traits::kArity; ++i) e.x[i] = e.x[i] + e.column[i];
-    }
+    const T unbiased = e.x[0];
+    for (int i = 0; i < Traits::kColumnsRead; ++i) e.x[i] = e.x[i] + e.column[i];
     Pass::operator()(e);
+    // The sum would have to be rounded, so the backward pass adds the bias again.
+    if constexpr (Traits::kKeeps) e.kept = Select(e.bits[0], e.kept, unbiased);
     if constexpr (Traits::kSums) {
       for (int i = 0; i < Traits::kArity; ++i) e.summand[i] = e.dx[i];
     }

@@ -54,6 +54,8 @@ def kept(function: Callable[..., jax.Array], save: str | None, dtype: Any) -> st
         return "nothing"
     if str(program) == str(from_input):
         return "input"
+    if len(program.out_avals) == 3:
+        return "y, gate, " + ("bit" if program.out_avals[-1].dtype == np.uint8 else "two bits")
     return "y, bit" if len(program.out_avals) == 2 else "y"
 
 

@@ -46,8 +46,8 @@ def main_path(code: list[Instruction]) -> list[Instruction]:
 def count(kernel: Kernel) -> ElementwiseCounts:
     _, *passes, function = (word for word in kernel.words if word not in {*DTYPES, "Dtype"})
     path = main_path(kernel.code())
-    accesses = [each for each in path if (each.is_load or each.is_store) and each.width > 1]
-    arrays_written = 2 if any(name.startswith("GatedBackward") for name in passes) else 1
+    accesses = [each for each in path if (each.is_load or each.is_store) and each.width > 2]
+    arrays_written = 2 if passes[-1].startswith("Gated") and passes[-1] != "GatedForward" else 1
     written = sum(each.width for each in accesses if each.is_store)
     loads = bursts(path)
     module: Any = BACKENDS["cuda"].module

@@ -58,6 +58,7 @@ struct Silu : Valley<fits::Silu, T, kDtype> {
 template <class T, Dtype kDtype>
 struct Swish {
   static constexpr char kName[] = "swish";
+  static constexpr bool kFusesBias = true;
   using Unit = Silu<T, kDtype>;
   T beta;
   JAXACTS_OP T Value(T x) const {

@@ -59,8 +59,10 @@ def test_every_function_gates_with_its_own_mathematics(case):
 def test_a_partial_s_settings_are_preferences():
     assert "@jaxacts_cpu" in program(partial(jaxacts.silu, implementation="cpu"))
     wishes = partial(jaxacts.silu, save="output", implementation="cuda")
-    assert program(wishes) == program("silu")
-    assert program(wishes, implementation="cpu") == program("silu", implementation="cpu")
+    assert program(wishes) == program("silu", save="output")
+    assert program(wishes, save="input", implementation="cpu") == program(
+        "silu", implementation="cpu"
+    )
 
 
 @dataclasses.dataclass

@@ -61,6 +61,18 @@ PROGRAMS = {
     ),
     "prelu": Program(jaxacts.prelu, [TENSOR_PARALLEL, COLUMNS], TENSOR_PARALLEL[1], 1),
     "swiglu": Program(jaxacts.swiglu, [TENSOR_PARALLEL] * 2, TENSOR_PARALLEL[1]),
+    "swiglu-from-output": Program(
+        partial(jaxacts.swiglu, save="output"), [TENSOR_PARALLEL] * 2, TENSOR_PARALLEL[1]
+    ),
+    "clamped-pair-from-output": Program(
+        lambda g, u, b, **more: jaxacts.clamped_swiglu(
+            g, u, 2, bias=(b, None), save="output", **more
+        ),
+        [TENSOR_PARALLEL, TENSOR_PARALLEL, COLUMNS],
+        TENSOR_PARALLEL[1],
+        1,
+    ),
+    "packed-from-output": Program(partial(jaxacts.swiglu, save="output"), [BY_ROWS], BY_ROWS[1]),
     "packed": Program(jaxacts.swiglu, [BY_ROWS], BY_ROWS[1]),
     "packed-bias": Program(
         biased(jaxacts.swiglu), [((8, 6, 40), P("data")), ((40,), P())], P("data"), 1

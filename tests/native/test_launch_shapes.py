@@ -134,6 +134,17 @@ FORMS = {
     "bias and mask": biased("gelu", save="output"),
     "packed with a bias": biased("swiglu"),
     "two arrays": (lambda module, x, **more: module.swiglu(x, x[::-1], **more), {}),
+    "two arrays, in place": (
+        lambda module, x, **more: module.swiglu(x * (x < 1), x[::-1], **more),
+        {"save": "output"},
+    ),
+    "a pair of biases and two bits": (
+        lambda module, x, **more: module.clamped_swiglu(
+            -x, x[::-1], 1.01, bias=(x[0], x[1] / 2), **more
+        ),
+        {"save": "output"},
+    ),
+    "packed from the output": biased("swiglu", save="output"),
     "learned slope": (lambda module, x, **more: module.prelu(x, x[0], **more), {}),
 }
 

@@ -52,6 +52,12 @@ def check_elementwise():
         if c.kernel.dtype == "bfloat16" and c.function in TUNED and c.kind in BUDGETS
     ]
     assert len(tuned) == 28
+    (swiglu,) = (
+        c
+        for c in counts
+        if (c.kernel.dtype, c.function, c.kind) == ("bfloat16", "Silu", "GatedBackwardFromMask")
+    )
+    assert swiglu.per_element <= 40
     assert not [
         (c.function, c.kind, c.per_element) for c in tuned if c.per_element > BUDGETS[c.kind]
     ]

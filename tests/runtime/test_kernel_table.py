@@ -33,9 +33,10 @@ def test_a_module_has_the_kernels_that_the_manual_promises(name):
     def names(cases):
         return {definition.name for definition in definitions(cases)}
 
+    clamped = {"clamped_swiglu"}
     for dtype in map(str, DTYPES):
-        assert functions(dtype=dtype, family="elementwise") == names(ALL_CASES)
-        assert functions(dtype=dtype, arity=2) == names(FUSED_GATES)
+        assert functions(dtype=dtype, family="elementwise") == names(ALL_CASES) | clamped
+        assert functions(dtype=dtype, arity=2) == names(FUSED_GATES) | clamped
         assert functions(dtype=dtype, arity=1, columns="bias") == names(BIASED)
 
 
@@ -44,7 +45,7 @@ def test_functors_and_definitions_agree_on_parameters_and_bias():
         count = len(definition.parameters)
         assert BACKENDS["cpu"].has_kernel(function=definition.name, parameters=count), definition
     biased = [c for c in DEFAULT_CASES if "bias" in inspect.signature(c.function()).parameters]
-    assert set(biased) == set(BIASED)
+    assert {c.name for c in biased} == {c.name for c in BIASED}
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from devtools.exact import case
 
 # What the manual promises, and not what the code declares: a kernel that goes missing must fail.
 _BOTH = [*map(case, ["relu", "squared_relu", "silu", "gelu"]), case("gelu", approximate=False)]
-FUSED_GATES, BIASED = [*_BOTH, case("sigmoid")], [*_BOTH, case("mish")]
+FUSED_GATES, BIASED = [*_BOTH, case("sigmoid")], [*_BOTH, case("mish"), case("swish", beta=1.702)]
 
 # Aligned, ragged, one column, and more rows than one partial sum takes.
 SHAPES = [(67, 24), (3, 5, 37), (130, 1), (1031,)]

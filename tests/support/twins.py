@@ -33,6 +33,11 @@ def swiglu(x):
     return jax.nn.silu(gate) * up
 
 
+def clamped_swiglu(gate, up, limit=7, alpha=1.702, offset=1):
+    gate = jnp.minimum(gate, limit)
+    return gate * jax.nn.sigmoid(alpha * gate) * (jnp.clip(up, -limit, limit) + offset)
+
+
 def where(x):
     return jnp.arange(x.shape[-1]) % 3 != 1
 
@@ -60,6 +65,16 @@ TWINS = {
     "packed-bias": Twins(
         lambda x, **k: twice(jaxacts.swiglu(x, bias=vector(x), **k)),
         lambda x: twice(swiglu(x + vector(x))),
+    ),
+    "pair-from-output": Twins(
+        lambda x, **k: jaxacts.swiglu(
+            x, jnp.cos(x), bias=(vector(x), -vector(x)), save="output", **k
+        ),
+        lambda x: jax.nn.silu(x + vector(x)) * (jnp.cos(x) - vector(x)),
+    ),
+    "clamped-from-output": Twins(
+        lambda x, **k: twice(jaxacts.clamped_swiglu(x, limit=1.5, save="output", **k)),
+        lambda x: twice(clamped_swiglu(*jnp.split(x, 2, -1), limit=1.5)),
     ),
     "glu": Twins(lambda x, **k: twice(jaxacts.glu(x, **k)), lambda x: twice(jax.nn.glu(x))),
     "composed-gate": Twins(

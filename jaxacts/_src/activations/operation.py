@@ -104,6 +104,9 @@ class Elementwise(Operation):
         x, attributes = emitter.leading, functor_attributes(self.activation)
         if (save := self.kernel(backward=emitter.backward)["save"]) != "input":
             attributes["save"] = save
+        if emitter.backward and self.has_mask:
+            # Never by default, since XLA copies a dy that is still needed.
+            attributes["aliases"] = {"x": "dy"}
         runs = mask.runs(x)[0] if self.has_mask else None
         if not self.has_bias:
             return emit_flat(emitter, runs, **attributes)

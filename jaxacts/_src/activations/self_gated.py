@@ -120,6 +120,7 @@ def swish(
     x: ArrayLike,
     beta: ArrayLike = 1.0,
     *,
+    bias: ArrayLike | None = None,
     save: Save | None = None,
     implementation: Implementation | None = None,
 ) -> Array:
@@ -128,6 +129,7 @@ def swish(
     Args:
         x: The input array.
         beta: The steepness of the gate. With 1, this is `silu`.
+        bias: A 1-D array that is first added to x along the last axis.
         save: What the backward pass keeps: "input", "output" or None for the default.
         implementation: What computes it: "cuda", "cpu", "reference", "emulator" or None to choose.
 
@@ -138,7 +140,7 @@ def swish(
         >>> jaxacts.swish(jnp.array([-2.0, 0.5, 3.0]))
         Array([-0.2384,  0.3112,  2.8577], dtype=float32)
     """
-    return apply(swish_activation(beta), x, save, implementation)
+    return apply(swish_activation(beta), x, save, implementation, bias)
 
 
 class GeluTanh(SelfGated):

@@ -7,8 +7,9 @@ from jaxacts._src.activations.lookup import ActivationLike, find_activation
 from jaxacts._src.activations.piecewise_linear import Relu
 from jaxacts._src.activations.self_gated import Silu, gelu_activation
 from jaxacts._src.core.settings import Implementation, Save, options
+from jaxacts._src.gated.clamped import ClampedSwiglu
 from jaxacts._src.gated.operation import apply
-from jaxacts._src.gated.reference import gated_call, glu_call
+from jaxacts._src.gated.reference import Bias, gated_call, glu_call
 
 
 def gated(
@@ -16,15 +17,17 @@ def gated(
     up: ArrayLike | None = None,
     activation: ActivationLike = "silu",
     *,
-    bias: ArrayLike | None = None,
+    bias: Bias = None,
     save: Save | None = None,
     implementation: Implementation | None = None,
 ) -> Array:
     """activation(gate) · up.
 
     silu, gelu, relu, squared_relu and sigmoid have fused kernels, and a jax.nn function stands for
-    the jaxacts function of the same name. Any other activation is composed with the product. Either
-    way, the backward pass keeps only the inputs.
+    the jaxacts function of the same name. Any other activation is composed with the product.
+
+    By default the backward pass keeps only the inputs. `save="output"` keeps y, the gate and one
+    bit per element, and so frees `up`. It needs an activation that jaxacts knows.
 
     Args:
         gate: The array that is activated. Without `up`, its last axis holds the gate half and then
@@ -33,9 +36,9 @@ def gated(
         activation: An elementwise function, as a name, a jaxacts or jax.nn function, a
             `functools.partial` of one, or any other callable. A partial's `save` and
             `implementation` count as preferences.
-        bias: A 1-D array that is first added to both halves along the last axis. It cannot be
-            combined with `up`.
-        save: "input" or None. The backward pass of this function cannot work from its output.
+        bias: What is first added along the last axis. With `up` it is a pair of 1-D arrays, the
+            gate's and the up's, and either may be None. Without, one array covers both halves.
+        save: What the backward pass keeps: "input", "output" or None for "input".
         implementation: What computes it: "cuda", "cpu", "reference", "emulator" or None to choose.
 
     Returns:
@@ -54,7 +57,7 @@ def swiglu(
     gate: ArrayLike,
     up: ArrayLike | None = None,
     *,
-    bias: ArrayLike | None = None,
+    bias: Bias = None,
     save: Save | None = None,
     implementation: Implementation | None = None,
 ) -> Array:
@@ -64,9 +67,9 @@ def swiglu(
         gate: The array that is activated. Without `up`, its last axis holds the gate half and then
             the up half.
         up: The array that the activated gate multiplies. It has the shape of `gate`.
-        bias: A 1-D array that is first added to both halves along the last axis. It cannot be
-            combined with `up`.
-        save: "input" or None. The backward pass of this function cannot work from its output.
+        bias: What is first added along the last axis. With `up` it is a pair of 1-D arrays, the
+            gate's and the up's, and either may be None. Without, one array covers both halves.
+        save: What the backward pass keeps: "input", "output" or None for "input".
         implementation: What computes it: "cuda", "cpu", "reference", "emulator" or None to choose.
 
     Returns:
@@ -84,7 +87,7 @@ def geglu(
     up: ArrayLike | None = None,
     approximate: bool = True,
     *,
-    bias: ArrayLike | None = None,
+    bias: Bias = None,
     save: Save | None = None,
     implementation: Implementation | None = None,
 ) -> Array:
@@ -95,9 +98,9 @@ def geglu(
             the up half.
         up: The array that the activated gate multiplies. It has the shape of `gate`.
         approximate: True for gelu's tanh form, and False for its exact form.
-        bias: A 1-D array that is first added to both halves along the last axis. It cannot be
-            combined with `up`.
-        save: "input" or None. The backward pass of this function cannot work from its output.
+        bias: What is first added along the last axis. With `up` it is a pair of 1-D arrays, the
+            gate's and the up's, and either may be None. Without, one array covers both halves.
+        save: What the backward pass keeps: "input", "output" or None for "input".
         implementation: What computes it: "cuda", "cpu", "reference", "emulator" or None to choose.
 
     Returns:
@@ -114,7 +117,7 @@ def reglu(
     gate: ArrayLike,
     up: ArrayLike | None = None,
     *,
-    bias: ArrayLike | None = None,
+    bias: Bias = None,
     save: Save | None = None,
     implementation: Implementation | None = None,
 ) -> Array:
@@ -124,9 +127,9 @@ def reglu(
         gate: The array that is activated. Without `up`, its last axis holds the gate half and then
             the up half.
         up: The array that the activated gate multiplies. It has the shape of `gate`.
-        bias: A 1-D array that is first added to both halves along the last axis. It cannot be
-            combined with `up`.
-        save: "input" or None. The backward pass of this function cannot work from its output.
+        bias: What is first added along the last axis. With `up` it is a pair of 1-D arrays, the
+            gate's and the up's, and either may be None. Without, one array covers both halves.
+        save: What the backward pass keeps: "input", "output" or None for "input".
         implementation: What computes it: "cuda", "cpu", "reference", "emulator" or None to choose.
 
     Returns:
@@ -137,6 +140,44 @@ def reglu(
         Array([ 0., 30.], dtype=float32)
     """
     return apply(gated_call(Relu(), gate, up, bias), save, implementation)
+
+
+def clamped_swiglu(
+    gate: ArrayLike,
+    up: ArrayLike | None = None,
+    limit: ArrayLike = 7.0,
+    alpha: ArrayLike = 1.702,
+    offset: ArrayLike = 1.0,
+    *,
+    bias: Bias = None,
+    save: Save | None = None,
+    implementation: Implementation | None = None,
+) -> Array:
+    """g · σ(alpha · g) · (u + offset), with g = min(gate, limit) and u = clip(up, −limit, limit).
+
+    This is the activation of gpt-oss. `save="output"` keeps y, the gate and two bits per element.
+
+    Args:
+        gate: The array that is activated. Without `up`, its last axis holds the gate half and then
+            the up half. gpt-oss interleaves the two, so pass `x[..., ::2]` and `x[..., 1::2]`.
+        up: The array that the activated gate multiplies. It has the shape of `gate`.
+        limit: The largest gate, and the largest magnitude of `up`. At it, both have a gradient.
+        alpha: The steepness of the sigmoid.
+        offset: What is added to `up` after the clip.
+        bias: What is first added along the last axis. With `up` it is a pair of 1-D arrays, the
+            gate's and the up's, and either may be None. Without, one array covers both halves.
+        save: What the backward pass keeps: "input", "output" or None for "input".
+        implementation: What computes it: "cuda", "cpu", "reference", "emulator" or None to choose.
+
+    Returns:
+        An array like `gate`. Without `up`, its last axis is half as long.
+
+    Examples:
+        >>> jaxacts.clamped_swiglu(jnp.array([1.0, 100.0]), jnp.array([1.0, -100.0]))
+        Array([  1.6916, -41.9997], dtype=float32)
+    """
+    activation = ClampedSwiglu(limit, alpha, offset).checked()
+    return apply(gated_call(activation, gate, up, bias), save, implementation)
 
 
 def glu(
@@ -153,7 +194,7 @@ def glu(
     Args:
         x: The input array.
         axis: The axis to split. Its length must be even.
-        save: "input" or None. The backward pass of this function cannot work from its output.
+        save: What the backward pass keeps: "input", "output" or None for "input".
         implementation: What computes it: "cuda", "cpu", "reference", "emulator" or None to choose.
 
     Returns:

@@ -6,19 +6,21 @@ from typing import Any
 
 import jax
 from jax import Array
-from jax.core import ShapedArray
 
 from jaxacts._src.activations import operation as elementwise
 from jaxacts._src.activations.composition import compose
 from jaxacts._src.activations.definition import Activation
-from jaxacts._src.activations.derivatives import chain
 from jaxacts._src.activations.lookup import Function
+from jaxacts._src.core import mask
 from jaxacts._src.core.columns import as_columns, sum_rows
 from jaxacts._src.core.differentiation import run_operation
 from jaxacts._src.core.dispatch import choose_implementation, demanded_backend
 from jaxacts._src.core.operation import Arrays, Operation
 from jaxacts._src.core.settings import SAVE, Choice, saves_output
+from jaxacts._src.gated import from_output
+from jaxacts._src.gated.factors import Factors
 from jaxacts._src.gated.reference import (
+    BIASES,
     GatedCall,
     Packing,
     evaluate_gate,
@@ -26,8 +28,7 @@ from jaxacts._src.gated.reference import (
     gate_and_up,
 )
 from jaxacts._src.lowering.custom_call import Emitter, Types, Values
-from jaxacts._src.lowering.elementwise_call import emit_flat, emit_tiled, emit_viewed
-from jaxacts._src.lowering.hlo import Shape
+from jaxacts._src.lowering.elementwise_call import emit_flat, emit_halves, emit_tiled
 from jaxacts._src.lowering.sharding import explicit_shards, shard_like
 from jaxacts._src.lowering.tiles import Tiles
 from jaxacts._src.runtime.backends import lacks_kernel
@@ -36,7 +37,7 @@ from jaxacts._src.runtime.dtypes import widen
 
 @dataclass(frozen=True, kw_only=True)
 class Gated(Operation):
-    """The inputs and residuals are a GatedCall's arrays."""
+    """The inputs are a GatedCall's arrays. The residuals are those, or from_output.py's."""
 
     activation: Activation
     packing: Packing | None
@@ -46,87 +47,159 @@ class Gated(Operation):
         return f"gated_{self.activation.name}"
 
     @property
-    def has_bias(self) -> bool:
-        return "bias" in self.variables
+    def biases(self) -> tuple[str, ...]:
+        return tuple(name for name in self.variables if name in BIASES)
 
     @property
     def treats_axes_alike(self) -> bool:
-        return self.packing is None
+        return self.packing is None and not self.biases and not self.saves_output
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("y", "kept", "mask") if self.saves_output else ("y",)
+
+    @property
+    def residuals(self) -> tuple[str, ...]:
+        # The kept gate lacks its bias, since their sum would have to be rounded.
+        return ("kept", "y", *self.biases[:1], "mask") if self.saves_output else self.inputs
 
     def forward_types(self, inputs: Types) -> Types:
-        if self.packing is None:
-            return {"y": inputs["gate"]}
-        shape = list(inputs["x"].shape)
-        shape[self.packing.axis] //= 2
-        return {"y": inputs["x"].update(shape=tuple(shape))}
+        y = inputs["gate"] if self.packing is None else self.packing.half_type(inputs["x"])
+        if not self.saves_output:
+            return {"y": y}
+        return {"y": y, "kept": y, "mask": from_output.mask_type(self.activation, y)}
+
+    def pullback_types(self, residuals: Types) -> Types:
+        types = dict(super().pullback_types(residuals))
+        if "up_bias" in types:
+            types["up_bias"] = types["bias"]
+        if self.saves_output and self.packing:
+            types["x"] = self.packing.whole_type(residuals["y"])
+        return types
 
     def forward(self, inputs: Arrays) -> Arrays:
-        gate, up = gate_and_up(self.packing, inputs)
-        y = self.activation.with_arrays(gate.dtype).value(gate) * up
-        return {"y": y.astype(inputs[self.variables[0]].dtype)}
+        factors = self._factors(inputs)
+        y = factors.product().astype(inputs[self.variables[0]].dtype)
+        if not self.saves_output:
+            return {"y": y}
+        gate = self.packing.split(inputs["x"])[0] if self.packing else inputs["gate"]
+        # Without the barrier, XLA may compute these again in the backward pass and so keep up.
+        saved = jax.lax.optimization_barrier((y, *from_output.kept_and_mask(factors, gate)))
+        return dict(zip(self.outputs, saved, strict=True))
+
+    def _factors(self, inputs: Arrays) -> Factors:
+        return Factors.of(self.activation, *gate_and_up(self.packing, inputs))
+
+    def _derivatives(self, residuals: Arrays) -> Factors | from_output.Saved:
+        if not self.saves_output:
+            return self._factors(residuals)
+        bias = residuals.get("bias")
+        if bias is not None and self.packing:
+            bias = self.packing.split(bias)[0]
+        y, kept, bits = (residuals[name] for name in self.outputs)
+        saved = from_output.Saved.of(self.activation, y, kept, bias, bits)
+        return saved.differentiable() if self.higher_order else saved
 
     def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
-        gate, up = gate_and_up(self.packing, residuals)
-        dgate = chain(self.activation.slope_at(gate), widen(dy) * up)
-        dup = widen(dy) * self.activation.at(gate)
-        if self.packing is None:
-            return {"gate": dgate.astype(dy.dtype), "up": dup.astype(dy.dtype)}
-        dx = self.packing.join(dgate, dup)
-        cotangents = {"x": dx.astype(dy.dtype)}
-        return cotangents | {"bias": sum_rows(dx, self.batch_rank)} if self.has_bias else cotangents
+        derivatives = self._derivatives(residuals)
+        halves = derivatives.through_gate(widen(dy)), derivatives.through_up(widen(dy))
+        wide = [self.packing.join(*halves)] if self.packing else halves
+        sums = [sum_rows(each, self.batch_rank) for each in wide] if self.biases else []
+        cotangents = [*(each.astype(dy.dtype) for each in wide), *sums]
+        return dict(zip(self.variables, cotangents, strict=True))
 
     def pushforward(self, residuals: Arrays, tangents: Arrays) -> Array:
-        gate, up = gate_and_up(self.packing, residuals)
-        dgate, dup = gate_and_up(self.packing, tangents)
-        dy = chain(self.activation.slope_at(gate), dgate * up) + self.activation.at(gate) * dup
+        derivatives, (dgate, dup) = (
+            self._derivatives(residuals),
+            gate_and_up(self.packing, tangents),
+        )
+        dy = derivatives.through_gate(dgate) + derivatives.through_up(dup)
         return dy.astype(tangents[self.variables[0]].dtype)
 
+    def extra_tangents(self, inputs: Arrays, tangents: Arrays) -> Arrays:
+        if not self.saves_output:
+            return {}
+        wide = from_output.kept_tangent(self._factors(inputs), *gate_and_up(self.packing, tangents))
+        return {"kept": wide.astype(inputs[self.variables[0]].dtype)}
+
     def kernel(self, *, backward: bool) -> dict[str, Any]:
-        columns = "bias" if self.has_bias else "none"
-        return {"function": self.activation.name, "arity": 2, "columns": columns}
+        return {
+            "function": self.activation.name,
+            "save": "mask" if self.saves_output else "input",
+            "arity": 2,
+            "columns": "bias" if self.biases else "none",
+        }
+
+    def _aliases(self, *, backward: bool) -> dict[str, str]:
+        """A packed array has the size of no other, so nothing can take its place."""
+        if self.packing or not self.saves_output:
+            return {}
+        return {"gate": "kept", "up": "dy"} if backward else {"kept": "gate"}
 
     def emit(self, emitter: Emitter) -> Values:
-        x, call = emitter.leading, elementwise.functor_attributes(self.activation)
+        y = emitter.operand_types["dy"] if emitter.backward else emitter.result_types["y"]
+        call = elementwise.functor_attributes(self.activation)
+        call["aliases"] = self._aliases(backward=emitter.backward)
+        runs = None
+        if self.saves_output:
+            call["save"], runs = "mask", mask.runs(y)[0]
+        if self.biases:
+            halves, form = (2, "packed_bias") if self.packing else (1, "gated_bias")
+            tiles = Tiles.of(emitter, self.batch_rank, halves, runs or y.shape[-1])
+            return emit_tiled(emitter, tiles, self.biases, packed=["x"], form=form, **call)
         if self.packing is None:
-            return emit_flat(emitter, form="gated", **call)
-        if self.has_bias:
-            tiles = Tiles.of(emitter, self.batch_rank, halves=2, runs=x.shape[-1] // 2)
-            return emit_tiled(emitter, tiles, ["bias"], packed=["x"], form="packed_bias", **call)
-        axis = x.ndim + self.packing.axis
-        half = x.shape[axis] // 2
-
-        def view(aval: ShapedArray) -> Shape:
-            return (*x.shape[:axis], 1, aval.shape[axis] // half, half, *x.shape[axis + 1 :], 1)
-
-        independent = [*range(axis), *range(axis + 2, x.ndim + 2)]
+            return emit_flat(emitter, runs, form="gated", **call)
         form = "packed" if self.packing.gate_first else "glu"
-        return emit_viewed(emitter, view, independent, form=form, axis=axis, **call)
+        return emit_halves(
+            emitter, y.ndim + self.packing.axis, runs, packed=["x"], form=form, **call
+        )
 
 
 def apply(call: GatedCall, save: str | None, implementation: str | None) -> Array:
     activation, packing, arrays = call
     first = arrays["x" if packing else "gate"]
-    saves_output(
-        SAVE.choose(save), by_default=False, obstacle="a product does not give its factors"
+    output = saves_output(
+        SAVE.choose(save), by_default=False, obstacle=_output_obstacle(activation)
     )
     is_split = packing is not None and explicit_shards(jax.typeof(first), packing.axis) > 1
     obstacle = "the two halves lie on different devices" if is_split else None
     chosen = choose_implementation(implementation, first, obstacle=obstacle)
-    if chosen is None or not isinstance(activation, Activation) or not _fuses(activation):
+    if is_split and output:
+        return apply(call.unpacked(), save, implementation)
+    if (
+        chosen is None
+        or not isinstance(activation, Activation)
+        or not (output or _fuses(activation))
+    ):
         # XLA fuses the reference with the product, so a plain kernel runs only on demand.
         return _composed(
             call, chosen if chosen and demanded_backend(chosen) else Choice("reference")
         )
-    inputs = dict(arrays)
-    if "up" in inputs:
-        inputs["up"] = shard_like(inputs["up"], first, range(first.ndim))
-    if "bias" in inputs:
-        inputs["bias"] = as_columns(inputs["bias"], first)
-    activation = activation.rounded_for(first.dtype)
+    if output and first.ndim == 0:
+        vectors = {name: array[None] for name, array in arrays.items()}
+        return apply(call._replace(arrays=vectors), save, implementation)[0]
+    inputs = {
+        name: as_columns(array, first)
+        if name in BIASES
+        else shard_like(array, first, range(first.ndim))
+        for name, array in arrays.items()
+    }
     op = Gated(
-        implementation=chosen, variables=tuple(inputs), activation=activation, packing=packing
+        implementation=chosen,
+        variables=tuple(inputs),
+        saves_output=output,
+        activation=activation.rounded_for(first.dtype),
+        packing=packing,
     )
     return run_operation(op, **inputs)
+
+
+def _output_obstacle(activation: Activation | Function) -> str | None:
+    if not isinstance(activation, Activation):
+        return f"the activation {activation!r} is not a jaxacts function"
+    if not activation.is_static:
+        return "a parameter is a JAX array and not a Python number"
+    return None if activation.has_slope else f"a gate of {activation.name} has no gradient"
 
 
 def _fuses(activation: Activation) -> bool:

@@ -1,11 +1,13 @@
 """Presents arrays to the elementwise handlers."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from jax.core import ShapedArray
+from jax.extend.mlir import ir
 
-from jaxacts._src.lowering.custom_call import Emitter, Operand, Values
+from jaxacts._src.lowering import in_place
+from jaxacts._src.lowering.custom_call import Emitter, Operand, Types, Values
 from jaxacts._src.lowering.hlo import Shape, reshape
 from jaxacts._src.lowering.tiles import Tiles
 
@@ -14,27 +16,60 @@ def _restored(emitter: Emitter, results: Values) -> Values:
     return {name: reshape(results[name], t.shape) for name, t in emitter.result_types.items()}
 
 
+def _call(
+    emitter: Emitter,
+    operands: Mapping[str, Operand],
+    results: Types,
+    independent: Sequence[int],
+    aliases: dict[str, str] | None = None,
+    **attributes: Any,
+) -> dict[str, ir.Value]:
+    aliases = in_place.allowed(aliases)
+    return emitter.call("elementwise", operands, results, independent, aliases, **attributes)
+
+
 def emit_viewed(
-    emitter: Emitter, view: Callable[[ShapedArray], Shape], independent: Sequence[int], **call: Any
+    emitter: Emitter,
+    view: Callable[[str, ShapedArray], Shape],
+    independent: Sequence[int],
+    **call: Any,
 ) -> Values:
-    """Reshapes every operand and result to `view` of its type."""
+    """Reshapes every operand and result to `view` of its name and type."""
     operands = {
-        name: Operand(reshape(emitter.operands[name], view(t)), t.dtype)
+        name: Operand(reshape(emitter.operands[name], view(name, t)), t.dtype)
         for name, t in emitter.operand_types.items()
     }
-    types = {name: ShapedArray(view(t), t.dtype) for name, t in emitter.result_types.items()}
-    return _restored(emitter, emitter.call("elementwise", operands, types, independent, **call))
+    types = {name: ShapedArray(view(name, t), t.dtype) for name, t in emitter.result_types.items()}
+    return _restored(emitter, _call(emitter, operands, types, independent, **call))
+
+
+def _in_runs(shape: Shape, runs: int) -> Shape:
+    return (*shape[:-1], runs, shape[-1] // runs)
 
 
 def emit_flat(emitter: Emitter, runs: int | None = None, **call: Any) -> Values:
     """For arrays of one shape, and perhaps a mask whose last axis has `runs` runs."""
 
-    def view(aval: ShapedArray) -> Shape:
+    def view(name: str, aval: ShapedArray) -> Shape:
         if runs is not None:
-            return (*aval.shape[:-1], runs, aval.shape[-1] // runs)
+            return _in_runs(aval.shape, runs)
         return (*aval.shape, 1) if emitter.devices > 1 else aval.shape
 
     return emit_viewed(emitter, view, range(emitter.leading.ndim), **call)
+
+
+def emit_halves(
+    emitter: Emitter, axis: int, runs: int | None, packed: Collection[str], **call: Any
+) -> Values:
+    """As `emit_flat`, but the `packed` arrays have two halves along `axis`."""
+
+    def view(name: str, aval: ShapedArray) -> Shape:
+        halves = 2 if name in packed else 1
+        half = (aval.shape[axis] // halves, *aval.shape[axis + 1 :])
+        return (*aval.shape[:axis], 1, halves, *_in_runs(half, runs or half[-1]))
+
+    independent = [*range(axis), *range(axis + 2, emitter.leading.ndim + 2)]
+    return emit_viewed(emitter, view, independent, axis=axis, **call)
 
 
 def emit_tiled(
@@ -62,9 +97,7 @@ def emit_tiled(
         name: tiles.sums_type(t) if name in columns else ShapedArray(view(name, t), t.dtype)
         for name, t in emitter.result_types.items()
     }
-    results = emitter.call(
-        "elementwise", operands, types, tiles.independent, axis=tiles.axis, **call
-    )
+    results = _call(emitter, operands, types, tiles.independent, axis=tiles.axis, **call)
     for name in columns if emitter.backward else ():
         results[name] = tiles.finish_sums(results[name], emitter.result_types[name])
     return _restored(emitter, results)

@@ -58,40 +58,64 @@ constexpr double kParameters[] = {0.25, 0.75, 0.5, 1};
 
 struct MapShape {
   int64_t groups, rows, width, mask_run;
+  bool packs = true;  // Whether gate and up share an array, if there are several rows.
 };
 
-std::vector<std::string> RunMap(const MapKernel& kernel, MapShape shape, bool misaligned) {
+// With `in_place`, each result that can takes the buffer of an operand.
+std::vector<std::string> RunMap(const MapKernel& kernel, MapShape shape, bool misaligned,
+                                bool in_place = false) {
   const MapSignature signature = kernel.signature;
-  const int size = ElementSize(kernel.dtype), wide = std::max(size, 4);
+  const int size = ElementSize(kernel.dtype), wide = std::max(size, 4), arity = signature.arity;
   const bool backward = signature.direction == Direction::kBackward;
   const bool masked = signature.save == Save::kMask,
              has_columns = signature.columns != Columns::kNone;
+  const bool from_output = backward && signature.save != Save::kInput;
+  const bool packed = arity == 2 && shape.packs && shape.rows > 1;
   const int64_t count = shape.groups * shape.rows * shape.width;
   Arena arena(misaligned);
   MapWork work{.width = count, .mask_run = masked ? shape.mask_run : 8, .parameters = kParameters};
-  if (has_columns || (signature.arity == 2 && shape.rows > 1)) {
+  if (has_columns || packed) {
     work.groups = shape.groups, work.rows = shape.rows, work.width = shape.width;
-    work.halves = signature.arity;
+    work.halves = 1 + packed;
   }
-  for (int h = 0; h < signature.arity; ++h) {
-    const bool is_second_half = h == 1 && work.halves == 2;
-    work.x[h] = is_second_half ? static_cast<const char*>(work.x[0]) + work.width * size
-                               : arena.Input(count * work.halves, size);
-    if (!backward) continue;
-    work.dx[h] = is_second_half ? static_cast<char*>(work.dx[0]) + work.width * size
-                                : arena.Output(count * work.halves, size);
+  const auto input = [&](int64_t n, int each) { return arena.Input(n, each); };
+  const auto output = [&](int64_t n, int each) { return arena.Output(n, each); };
+  // One array for each input, or one that has both as its halves.
+  const auto fill = [&](auto& arrays, auto make, int64_t n, int each, bool is_packed) {
+    char* first = static_cast<char*>(make(n << is_packed, each));
+    arrays[0] = first;
+    if (arity == 2) arrays[1] = is_packed ? first + work.width * each : make(n, each);
+  };
+  const auto overwrite = [&](auto& operand, void* result) {
+    if (in_place && !packed) operand = std::memcpy(result, operand, count * size);
+  };
+  fill(work.x, input, count, size, packed && !from_output);
+  if (backward) {
+    work.dy = arena.Input(count, size);
+    fill(work.dx, output, count, size, packed);
+    overwrite(work.dy, work.dx[arity - 1]);
+    if (arity == 2) overwrite(work.x[0], work.dx[0]);
+  } else {
+    work.y = arena.Output(count, size);
+    if (masked && arity == 2) {
+      // Gates of zero, which the kernel replaces.
+      for (int64_t i = 0; i < count; i += 37) {
+        std::memset(static_cast<char*>(const_cast<void*>(work.x[0])) + i * size, 0, size);
+      }
+      work.kept = arena.Output(count, size);
+      overwrite(work.x[0], work.kept);
+    }
   }
-  if (backward) work.dy = arena.Input(count, size);
-  if (!backward) work.y = arena.Output(count, size);
   if (masked) {
-    const int64_t bytes = count / shape.mask_run * ((shape.mask_run + 7) / 8);
-    work.mask = static_cast<uint8_t*>(backward ? arena.Input(bytes, 1) : arena.Output(bytes, 1));
+    const int64_t words = count / shape.mask_run * ((shape.mask_run + 7) / 8);
+    const int each = signature.mask_bits;
+    work.mask = static_cast<uint8_t*>(backward ? input(words, each) : output(words, each));
   }
   if (has_columns) {
-    const int64_t columns = work.groups * work.halves * work.width;
-    work.columns = arena.Input(columns, wide);
+    fill(work.columns, input, work.groups * work.width, wide, packed);
     // Five rows leave the last of four slots empty.
-    if (backward) work.slots = 4, work.sums = arena.Output(work.slots * columns, wide);
+    if (backward)
+      work.slots = 4, fill(work.sums, output, 4 * work.groups * work.width, wide, packed);
   }
   Require(kernel.run(work, nullptr) == nullptr, kernel.function, "the launch failed");
   return arena.Results();
@@ -150,8 +174,12 @@ void CheckEveryKernel() {
                            {1, 1, 4107, 4107},
                            {2, 5, 26, 13},
                            {2, 19, 40, 8},
+                           {2, 19, 40, 8, false},
                            {1, 1, 1336, 8}}) {
-      Require(RunMap(kernel, shape, false) == RunMap(kernel, shape, true), kernel.function,
+      const auto results = RunMap(kernel, shape, false);
+      Require(results == RunMap(kernel, shape, false, true), kernel.function,
+              "working in place gives different bytes");
+      Require(results == RunMap(kernel, shape, true), kernel.function,
               "aligned and misaligned buffers give different bytes");
     }
   }

@@ -51,8 +51,9 @@ void CheckLargeOffsets(int64_t rows, int64_t width) {
   Require(last({.save = Save::kMask}, {.mask = mask, .width = count, .mask_run = width}) == 100 &&
               mask[rows * ((width + 7) / 8) - 1] >> (width - 1) % 8 == 1,
           "silu with a mask", "wrong last element");
-  Require(last({.columns = Columns::kBias}, {.columns = bias, .rows = rows, .width = width}) == 104,
-          "silu with a bias", "wrong last element");
+  Require(
+      last({.columns = Columns::kBias}, {.columns = {bias}, .rows = rows, .width = width}) == 104,
+      "silu with a bias", "wrong last element");
   Require(
       last({.arity = 2}, {.x = {x, x + width}, .rows = rows, .width = width, .halves = 2}) == 9984,
       "swiglu", "wrong last element");  // 9984 is 10000 in bfloat16.

@@ -13,6 +13,7 @@ import jaxacts
 from benchmarks import workloads
 from benchmarks.timing import Timer, in_turn, jax_timer, torch_timer
 from benchmarks.workloads import Workload
+from jaxacts._src.lowering import in_place
 
 Record = dict[str, Any]
 
@@ -45,7 +46,7 @@ def _jax_entries(
         def forward(*args: Array, function: Callable[..., Array] = function) -> list[Array]:
             # With the mask or the row sums that training would write, but no copy of x or y.
             y, pullback = jax.vjp(function, *args)
-            shapes = [arg.shape for arg in args]
+            shapes = [array.shape for array in (y, *args)]
             return [
                 y,
                 *(
@@ -95,8 +96,9 @@ def _distance(got: list[Array], want: list[Array]) -> Array:
     ).max()
 
 
+@in_place.switched_off()  # Every call must leave its operands for the next.
 def run_workload(workload: Workload, dtype: str, rules: Rules) -> Record:
-    keys = iter(jax.random.split(jax.random.key(0), 3))
+    keys = iter(jax.random.split(jax.random.key(0), len(workload.shapes) + 1))
     inputs = [jax.random.normal(next(keys), shape, dtype) for shape in workload.shapes]
     if workload.name in ("log", "log1mexp", "sqrt", "reciprocal"):
         inputs = [jnp.abs(x) + 0.1 for x in inputs]

@@ -11,8 +11,8 @@ import jax
 
 import jaxacts
 from devtools import h100, models, report
-from devtools.models import GATED_SIZE, SIZE, on_h100, plain_swiglu
-from examples import gpt2
+from devtools.models import GATED_SIZE, LLAMA_8B_SIZE, SIZE, on_h100, plain_swiglu
+from devtools.traffic import traffic
 from jaxacts.layers.linen import Dense
 
 SAVES = ("input", "output")
@@ -35,24 +35,48 @@ def mlp_variants(
 
 
 def h100_steps() -> dict[str, dict[str, float]]:
-    rows = {
+    return {
         f"{name} MLP, {'under scan' if scan else 'unrolled'}": mlp_variants(
             name, on_h100, SIZE, scan
         )
         for name in ("gelu", "silu")
         for scan in (True, False)
     }
-    gated = partial(models.mlp, size=GATED_SIZE, scan=True, gated=True)
-    rows["SwiGLU MLP, under scan"] = {
-        "jax.nn": on_h100(gated(plain_swiglu)),
-        "jax.checkpoint": on_h100(gated(plain_swiglu, recompute=True)),
-        'save="input"': on_h100(gated(jaxacts.swiglu)),
+
+
+def swiglu_table() -> str:
+    from_output = partial(jaxacts.swiglu, save="output")
+    versions: dict[str, dict[str, Any]] = {
+        "jax.nn": {"activation": plain_swiglu},
+        "jax.checkpoint": {"activation": plain_swiglu, "recompute": True},
+        'save="input"': {"activation": jaxacts.swiglu, "apart": True},
+        'save="output"': {"activation": from_output, "apart": True},
+        "the same with no barrier": {"activation": from_output},
     }
-    rows["GPT-2 small, under scan"] = {
-        "jax.nn": on_h100(models.gpt2_small(gpt2.JAX_NN)),
-        'save="output"': on_h100(models.gpt2_small(gpt2.JAXACTS)),
-    }
-    return rows
+    settings = [
+        (LLAMA_8B_SIZE._replace(blocks=4), False),
+        (LLAMA_8B_SIZE._replace(blocks=8), True),
+        (GATED_SIZE._replace(blocks=6), False),
+        (GATED_SIZE, True),
+    ]
+
+    def cell(step: models.Step, scan: bool) -> str:
+        compiled = h100.compile_on_one(step.run, *step.arguments)
+        scratch = f"{h100.scratch_bytes(compiled) / 2**20:.0f}"
+        return scratch if scan else f"{scratch} / {traffic(compiled).mebibytes:.0f}"
+
+    rows = (
+        [
+            f"{size.width} → 2 × {size.hidden}, {size.blocks} "
+            + ("under scan" if scan else "unrolled"),
+            *(
+                cell(models.mlp(size=size, scan=scan, gated=True, **v), scan)
+                for v in versions.values()
+            ),
+        ]
+        for size, scan in settings
+    )
+    return report.table(["Scratch / moved, MiB", *versions], rows)
 
 
 def flax_steps() -> dict[str, dict[str, float]]:
@@ -109,6 +133,8 @@ def main() -> None:
             figure, (axes,) = report.subplots(1, 1, 8, 4.5)
             report.grouped_bars(axes, rows, "Scratch memory of one training step on an H100, MiB")
             figure.savefig(report.DOCS / "images/memory.png", dpi=110)
+    print("\nCompiling the SwiGLU steps...", flush=True)
+    report.show(swiglu_table(), "memory.md", "swiglu", update)
 
 
 if __name__ == "__main__":

@@ -117,6 +117,7 @@ def fused(shape: Shape) -> Iterator[Workload]:
         named("swiglu"),
         lambda gate, up: jax.nn.silu(gate) * up,
         lambda functional, gate, up: functional.silu(gate) * up,
+        BOTH,
     )
     yield Workload(
         "packed swiglu",
@@ -124,6 +125,28 @@ def fused(shape: Shape) -> Iterator[Workload]:
         named("swiglu"),
         lambda x: jax.nn.silu(x[:, :half]) * x[:, half:],
         lambda functional, x: functional.silu(x[:, :half]) * x[:, half:],
+        BOTH,
+    )
+    yield Workload(
+        "swiglu with biases",
+        (shape, shape, columns, columns),
+        lambda module, gate, up, *bias, **settings: module.swiglu(gate, up, bias=bias, **settings),
+        lambda gate, up, a, b: jax.nn.silu(gate + a) * (up + b),
+        lambda functional, gate, up, a, b: functional.silu(gate + a) * (up + b),
+        BOTH,
+    )
+
+    def clamped(sigmoid: Callable[..., Any], gate: Any, up: Any) -> Any:
+        gate = gate.clip(max=7)
+        return gate * sigmoid(1.702 * gate) * (up.clip(-7, 7) + 1)
+
+    yield Workload(
+        "clamped swiglu",
+        (shape, shape),
+        named("clamped_swiglu"),
+        partial(clamped, jax.nn.sigmoid),
+        lambda functional, gate, up: clamped(functional.sigmoid, gate, up),
+        BOTH,
     )
     yield Workload("glu", (shape,), named("glu"), jax.nn.glu, named("glu"))
     yield Workload("prelu", (shape, columns), named("prelu"), jax.nn.leaky_relu, named("prelu"))

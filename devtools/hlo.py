@@ -11,7 +11,15 @@ import jax
 from devtools import h100, models
 
 _LARGE = 1 << 20
-_MOVES = {"copy", "transpose", "convert", "dynamic-slice", "dynamic-update-slice"}
+_MOVES = {
+    "copy",
+    "transpose",
+    "convert",
+    "slice",
+    "concatenate",
+    "dynamic-slice",
+    "dynamic-update-slice",
+}
 _FREE = {"bitcast", "get-tuple-element"}
 
 

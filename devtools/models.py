@@ -11,6 +11,7 @@ from jax import Array
 
 from devtools import h100
 from examples import gpt2
+from jaxacts._src.gated.projections import kept_apart
 
 Activation = Callable[..., Array]
 
@@ -44,18 +45,28 @@ def mean_square(h: Array) -> Array:
 
 
 def mlp(
-    activation: Activation, size: Size, *, scan: bool, gated: bool = False, recompute: bool = False
+    activation: Activation,
+    size: Size,
+    *,
+    scan: bool,
+    gated: bool = False,
+    recompute: bool = False,
+    apart: bool = False,
 ) -> Step:
-    """Residual blocks without biases. `recompute` checkpoints the activation and what follows."""
+    """Residual blocks without biases. `recompute` checkpoints the activation and what follows.
+
+    `apart` keeps XLA from merging the matmuls of gate and up, as `GatedMLP` does.
+    """
+
+    second_matmul = kept_apart(jnp.matmul) if apart else jnp.matmul
 
     def project(down: Array, *hidden: Array) -> Array:
         return activation(*hidden) @ down
 
     def block(h: Array, weights: list[Array]) -> tuple[Array, None]:
         down, *ups = weights
-        return h + (jax.checkpoint(project) if recompute else project)(
-            down, *(h @ up for up in ups)
-        ), None
+        hidden = [h @ ups[0], *(second_matmul(h, up) for up in ups[1:])]
+        return h + (jax.checkpoint(project) if recompute else project)(down, *hidden), None
 
     def loss(weights: Any, h: Array) -> Array:
         if scan:
@@ -102,6 +113,7 @@ def gpt2_small(functions: gpt2.Functions, batch: int = 8, length: int = 512, **c
 
 SIZE = Size()
 GATED_SIZE = SIZE._replace(hidden=2816)
+LLAMA_8B_SIZE = SIZE._replace(width=4096, hidden=14336)
 
 
 def on_h100(step: Step) -> float:

@@ -58,5 +58,4 @@ def gelu_mlp_weights(width: int) -> dict[str, jax.ShapeDtypeStruct]:
 
 
 def swapped_swiglu(gate: Array, up: Array) -> Array:
-    with jaxacts.options(save="output"):
-        return jaxacts.swiglu(gate, up)
+    return jaxacts.swiglu(gate, up, save="output")

@@ -14,6 +14,7 @@ from devtools.whole_models import parts
 from devtools.whole_models.model import Model, array
 from devtools.whole_models.norms import Weights, layer_norm, norm_weights, rms_norm
 from devtools.whole_models.parts import Part, gelu_mlp, gelu_mlp_weights, softmax_in_float32
+from jaxacts._src.gated.projections import kept_apart
 
 _HEAD = 64  # Features in each attention head.
 
@@ -74,12 +75,13 @@ def llama(
     return Step(loss, (weights, array(batch, length + 1, dtype=jnp.int32)))
 
 
-def _gated_mlp(swiglu: Part, *, recompute: bool = False) -> Part:
+def gated_mlp(swiglu: Part, *, recompute: bool = False, apart: bool = False) -> Part:
     def second_half(gate: Array, up: Array, down: Array) -> Array:
         return swiglu(gate, up) @ down
 
+    second_matmul = kept_apart(jnp.matmul) if apart else jnp.matmul
     finish = jax.checkpoint(second_half) if recompute else second_half
-    return lambda w, x: finish(x @ w["gate"], x @ w["up"], w["down"])
+    return lambda w, x: finish(x @ w["gate"], second_matmul(x, w["up"]), w["down"])
 
 
 LLAMA = Model(
@@ -88,22 +90,22 @@ LLAMA = Model(
     sizes=dict(batch=8, length=512, width=2048, hidden=5632, layers=4, vocabulary=32000),
     tiny_sizes=dict(batch=2, length=8, width=64, hidden=48, layers=1, vocabulary=64),
     plain={
-        "mlp": _gated_mlp(plain_swiglu),
+        "mlp": gated_mlp(plain_swiglu),
         "softmax": softmax_in_float32(jax.nn.softmax),
         "cross_entropy": parts.optax_loss,
     },
-    checkpointed={"mlp": _gated_mlp(plain_swiglu, recompute=True)},
+    checkpointed={"mlp": gated_mlp(plain_swiglu, recompute=True)},
     swapped={
-        "mlp": _gated_mlp(parts.swapped_swiglu),
+        "mlp": gated_mlp(parts.swapped_swiglu),
         "softmax": softmax_in_float32(jaxacts.softmax),
         "cross_entropy": parts.jaxacts_loss,
     },
     edited={
-        "mlp": _gated_mlp(parts.swapped_swiglu),
+        "mlp": gated_mlp(parts.swapped_swiglu, apart=True),
         "softmax": partial(jaxacts.softmax, implementation="reference"),
         "cross_entropy": parts.jaxacts_loss,
     },
-    edit="the masked softmax on the reference, with no casts",
+    edit="`GatedMLP`'s barrier, and the masked softmax on the reference with no casts",
 )
 
 

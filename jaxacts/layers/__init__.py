@@ -1,4 +1,4 @@
-"""Dense layers for Flax that fuse their bias into the activation.
+"""Layers for Flax: dense layers that fuse their bias into the activation, and gated MLPs.
 
 `jaxacts.layers.linen` and `jaxacts.layers.nnx` import Flax, and so load only on first use.
 """

@@ -13,7 +13,7 @@ from jaxacts._src.core.columns import spread_columns
 from jaxacts._src.core.settings import IMPLEMENTATION, SAVE, Implementation, Save, saves_output
 
 
-def _as_function(activation: ActivationLike) -> Function:
+def as_function(activation: ActivationLike) -> Function:
     """Looks up a name, and puts the jaxacts function in place of one from jax.nn."""
     if isinstance(activation, str):
         return get(activation)
@@ -29,7 +29,7 @@ def activate(
     implementation: Implementation | None,
 ) -> Array:
     """activation(x + bias), in one kernel if the activation takes a bias."""
-    function = _as_function(activation)
+    function = as_function(activation)
     parameters = inspect.signature(
         function.func if isinstance(function, partial) else function
     ).parameters

@@ -10,7 +10,9 @@ import pytest
 
 import jaxacts
 from devtools import h100, hlo, models
+from devtools.traffic import traffic
 from examples import gpt2
+from jaxacts._src.lowering import in_place
 from tests.support.processes import finish, script
 from tests.support.tools import value_and_pullback
 
@@ -80,6 +82,40 @@ def test_memory_of_the_swiglu_mlp():
         for swiglu in (jaxacts.swiglu, models.plain_swiglu)
     )
     assert ours <= 0.60 * theirs
+
+
+@pytest.mark.parametrize(
+    "size, scan",
+    [
+        (models.LLAMA_8B_SIZE._replace(blocks=4), False),
+        pytest.param(models.LLAMA_8B_SIZE._replace(blocks=8), True, marks=pytest.mark.slow),
+        pytest.param(models.GATED_SIZE, True, marks=pytest.mark.slow),
+        pytest.param(models.GATED_SIZE._replace(blocks=4), False, marks=pytest.mark.slow),
+    ],
+    ids=["8B unrolled", "8B under scan", "small under scan", "small unrolled"],
+)
+def test_swiglu_from_the_output_beats_a_checkpoint(size, scan):
+    def compiled(swiglu, **options):
+        step = models.mlp(swiglu, size, scan=scan, gated=True, **options)
+        return h100.compile_on_one(step.run, *step.arguments)
+
+    ours = compiled(partial(jaxacts.swiglu, save="output"), apart=True)
+    checkpointed = compiled(models.plain_swiglu, recompute=True)
+    assert h100.scratch_bytes(ours) < h100.scratch_bytes(checkpointed)
+    if not scan:
+        assert not hlo.moves_beside_calls(ours.as_text())
+        assert traffic(ours).mebibytes <= 1.05 * traffic(compiled(models.plain_swiglu)).mebibytes
+
+
+def test_a_benchmark_can_keep_a_call_from_working_in_place():
+    def copies():
+        x = jax.ShapeDtypeStruct((2048, 1024), jnp.bfloat16)
+        run = value_and_pullback(partial(jaxacts.swiglu, save="output"))
+        return hlo.moves_beside_calls(h100.compile_on_one(run, x, x, x).as_text())["copy"]
+
+    assert copies() > 0
+    with in_place.switched_off():
+        assert copies() == 0
 
 
 @pytest.mark.slow

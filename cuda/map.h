@@ -79,7 +79,8 @@ class Mapper {
       const T* columns = static_cast<const T*>(work_.columns[h]);
       if (exists) columns_[h].Load(columns + (strip.group * pitch + column));
     }
-    const MapPlace step = region.pitch;
+    // Only two halves make the pitches differ. One offset for both saves registers.
+    const MapPlace step{pitch, kArity > 1 ? region.pitch.y : pitch, region.pitch.mask};
     MapPlace at{row * step.x + column, row * step.y + column, row * step.mask + byte};
     const int rows = exists ? strip.rows : 0, end = kShuffles ? int(region.tile_rows) : rows;
 #pragma unroll 1

@@ -105,7 +105,7 @@ class RowChunk {
       if (IsEdge(k)) {
         Edge edge;
         edge.Assign(results);
-        edge.Scatter(layout_.EdgeAddress(array), layout_.Pitch(), layout_.edge_words);
+        edge.Scatter(layout_.EdgeAddress(array), layout_.Pitch(), EdgeHas());
       } else {
         Values values;
         values.Assign(results);
@@ -124,6 +124,9 @@ class RowChunk {
     }
   }
 
+  JAXACTS_OP auto EdgeHas() const {
+    return [this](int word) { return layout_.EdgeHas(word); };
+  }
   JAXACTS_OP bool HasWhere() const { return context_.grid.has_where; }
   JAXACTS_OP bool IsEdge(int k) const { return kBeginsAtStepZero && k == 0 && layout_.has_edge; }
   JAXACTS_OP unsigned Excluded(int k) const {
@@ -132,7 +135,7 @@ class RowChunk {
 
   JAXACTS_OP RowElement<T> Element(int k, int i) const {
     const int first = IsEdge(k) ? layout_.EdgeFirst() : layout_.First(first_step_ + k);
-    const bool is_padding = IsEdge(k) && i / kRows >= layout_.edge_words;
+    const bool is_padding = IsEdge(k) && !layout_.EdgeHas(i / kRows);
     const bool is_admitted = !is_padding && !(Excluded(k) >> i & 1);
     return {x_[k][i], kReadsSecond ? second_[k][i] : T(0), weights_[k][i],
             int32_t(SplitBegin(context_.grid) + first + i / kRows * layout_.Spacing()),
@@ -147,8 +150,8 @@ class RowChunk {
   JAXACTS_OP void LoadEdge() {
     Edge x, second;
     const auto gather = [&](Edge& edge, const void* array, T padding) {
-      edge.Gather(layout_.EdgeAddress(static_cast<const S*>(array)), layout_.Pitch(),
-                  layout_.edge_words, padding);
+      edge.Gather(layout_.EdgeAddress(static_cast<const S*>(array)), layout_.Pitch(), EdgeHas(),
+                  padding);
     };
     gather(x, context_.work.x, T(Pass::kExcludedX));
     if constexpr (kReadsSecond) gather(second, context_.work.second, 0);

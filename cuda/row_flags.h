@@ -40,13 +40,12 @@ JAXACTS_OP uint64_t ReadExcluded(const RowWork& work, const RowGrid& grid, const
 #pragma unroll 1
   for (int k = 0; k < Least(steps, kSteps); ++k) {
     const bool is_edge = has_edge && k == 0;
-    const int count = is_edge ? layout.edge_words * kRows : N;
     const int64_t first = (is_edge ? layout.EdgeFirst() : layout.First(first_step + k)) * stride;
     unsigned bits = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
       const uint8_t* flag = where.of[i % kRows] + first + i / kRows * (layout.Spacing() * stride);
-      bits |= unsigned(!(i < count ? *flag : 1)) << i;
+      bits |= unsigned(!(is_edge && !layout.EdgeHas(i / kRows) ? 1 : *flag)) << i;
     }
     excluded |= uint64_t(bits) << k * N;
   }

@@ -48,7 +48,7 @@ class Contiguous {
   using Edge = RowPack<S, 1>;
 
   int64_t row_offset;
-  int steps, edge_words;
+  int steps;
   bool has_edge;
 
   JAXACTS_OP Contiguous(const RowWork& work, const RowGrid& grid, const RowPlace& place) {
@@ -61,13 +61,15 @@ class Contiguous {
     step_length_ = grid.threads_per_row * kPack;
     has_edge = pack < 0;
     edge_first_ = place.rank == 0 ? 0 : head + packs * kPack;
-    edge_words = place.rank == 0 ? head : place.length - edge_first_;
+    edge_words_ = place.rank == 0 ? head : place.length - edge_first_;
   }
 
   // Where a step and the edge begin in the split, and how far apart their positions lie.
   JAXACTS_OP int First(int step) const { return first_ + step * step_length_; }
   JAXACTS_OP int EdgeFirst() const { return edge_first_; }
   JAXACTS_OP int Spacing() const { return 1; }
+  // A pack that was full would not be an edge, which saves the code for its last word.
+  JAXACTS_OP bool EdgeHas(int word) const { return word < kPack - 1 && word < edge_words_; }
 
   // The same in memory.
   template <class Element>
@@ -89,7 +91,11 @@ class Contiguous {
 
  private:
   int64_t offset_;
-  int first_, step_length_, edge_first_;
+  int first_, step_length_, edge_first_, edge_words_;
+};
+
+struct EveryWord {
+  JAXACTS_OP bool operator()(int) const { return true; }
 };
 
 // Rows along any other axis move one word at a time, with neighbouring threads on neighbouring
@@ -105,7 +111,7 @@ class Strided {
   static constexpr int kWords = Values::kWords, kHeldPacks = (sizeof(S) == 8 ? 8 : 32) / kWords;
 
   int64_t row_offset;
-  int steps, edge_words;
+  int steps;
 
   JAXACTS_OP Strided(const RowWork& work, const RowGrid& grid, const RowPlace& place) {
     row_offset = place.row + Divide(place.row, grid.inner).quotient * grid.outer_gap;
@@ -115,12 +121,13 @@ class Strided {
     pitch_ = grid.pitch;
     const unsigned words = unsigned(place.length - rank_ + spacing_ - 1) >> grid.rank_bits;
     steps = (words + kWords - 1) / kWords;
-    edge_words = words - (steps - 1) * kWords;
+    edge_words_ = words - (steps - 1) * kWords;
   }
 
   JAXACTS_OP int First(int step) const { return rank_ + (step - 1) * kWords * spacing_; }
   JAXACTS_OP int EdgeFirst() const { return First(steps); }
   JAXACTS_OP int Spacing() const { return spacing_; }
+  JAXACTS_OP bool EdgeHas(int word) const { return word == 0 || word < edge_words_; }
 
   template <class Element>
   JAXACTS_OP Element* Address(Element* array, int step) const {
@@ -138,12 +145,16 @@ class Strided {
   JAXACTS_OP Element* NextStep(Element* address) const {
     return Advance<kWords>(address, pitch_);
   }
-  JAXACTS_OP void Load(Values& values, const S* address) const { values.Gather(address, pitch_); }
-  JAXACTS_OP void Store(const Values& values, S* address) const { values.Scatter(address, pitch_); }
+  JAXACTS_OP void Load(Values& values, const S* address) const {
+    values.Gather(address, pitch_, EveryWord());
+  }
+  JAXACTS_OP void Store(const Values& values, S* address) const {
+    values.Scatter(address, pitch_, EveryWord());
+  }
 
  private:
   int64_t offset_;
-  int rank_, spacing_;
+  int rank_, spacing_, edge_words_;
   unsigned pitch_;
 };
 

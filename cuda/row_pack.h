@@ -29,21 +29,21 @@ struct RowPack : Pack<S, kPerVector<S>, kPerWord> {
   using T = Real<S>;
   static constexpr int kWordBytes = kPerWord * sizeof(S);
 
-  // These move the first `count` words one by one, `pitch` elements apart in memory.
-  template <class Pitch>
-  JAXACTS_OP void Gather(const S* address, Pitch pitch, int count = kWords, T padding = 0) {
+  // These move the words for which exists(i) holds one by one, `pitch` elements apart in memory.
+  template <class Pitch, class Exists>
+  JAXACTS_OP void Gather(const S* address, Pitch pitch, Exists exists, T padding = 0) {
 #pragma unroll
     for (int i = 0; i < kWords; ++i, address = Advance(address, pitch)) {
       words[i] = Base::Word(padding, padding);
-      if (i < count) LoadWord<kWordBytes>(words[i], address);
+      if (exists(i)) LoadWord<kWordBytes>(words[i], address);
     }
   }
 
-  template <class Pitch>
-  JAXACTS_OP void Scatter(S* address, Pitch pitch, int count = kWords) const {
+  template <class Pitch, class Exists>
+  JAXACTS_OP void Scatter(S* address, Pitch pitch, Exists exists) const {
 #pragma unroll
     for (int i = 0; i < kWords; ++i, address = Advance(address, pitch)) {
-      if (i < count) StoreWord<kWordBytes>(address, words[i]);
+      if (exists(i)) StoreWord<kWordBytes>(address, words[i]);
     }
   }
 

@@ -66,9 +66,10 @@ inline uint32_t SpreadSigns(uint32_t bytes, int half) {
   return (bytes & 0x80 ? 0xffff : 0) | (bytes & 0x8000 ? 0xffff0000 : 0);
 }
 
-inline uint32_t BitsOf(float x) { return BitCast<uint32_t>(x); }
-inline float FloatWithBits(uint32_t bits) { return BitCast<float>(bits); }
-inline float MaxOfKeys(float key, float other) { return other > key ? other : key; }
+inline uint32_t MaxAsFloats(uint32_t word, uint32_t other) {
+  return BitCast<float>(other) > BitCast<float>(word) ? other : word;
+}
+
 inline void PinLoads(int) {}
 inline void KeepBranch() {}
 

@@ -107,7 +107,7 @@ struct RowPass {
   static constexpr bool kNeedsSecondAtPeak = false;
   // Whether inner axes are common enough to be worth a further kernel in the build.
   static constexpr bool kIsOftenStrided = true;
-  static constexpr double kExcludedX = -kInfinity;
+  static constexpr double kExcludedX = -kInfinity;  // The lowest that an x can be.
 
   static JAXACTS_OP T Weight(T x, T peak) { return Exponential(x - peak); }
 

@@ -59,11 +59,10 @@ JAXACTS_OP uint32_t SpreadSigns(uint32_t bytes, int half) {
   return bytes;
 }
 
-JAXACTS_OP uint32_t BitsOf(float x) { return __float_as_uint(x); }
-JAXACTS_OP float FloatWithBits(uint32_t bits) { return __uint_as_float(bits); }
-
-// `other` if it is larger, and so never if it is a NaN of any kind.
-JAXACTS_OP float MaxOfKeys(float key, float other) { return fmaxf(key, other); }
+// `other` if it is the larger float, and so never if it is a NaN of any kind.
+JAXACTS_OP uint32_t MaxAsFloats(uint32_t word, uint32_t other) {
+  return __float_as_uint(fmaxf(__uint_as_float(word), __uint_as_float(other)));
+}
 
 // address + a b, in one instruction. ptxas turns a run of the same in C++, or of mad.wide, into
 // twice as many additions.

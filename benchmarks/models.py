@@ -3,12 +3,12 @@
 Nothing runs, so no GPU is needed. Where there is one, the steps are also checked and timed on it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import jax
 
-from benchmarks import steps
+from benchmarks import losses, steps
 from devtools import h100, report
 from devtools.models import Step
 from devtools.traffic import traffic
@@ -59,33 +59,66 @@ def with_other_rows(table: str, page: str) -> str:
     return "\n".join([*lines[:2], *filter(None, rows)])
 
 
+def _times(rows: Mapping[str, Mapping[str, Step]], columns: Sequence[str], rounds: int) -> str:
+    """Times on the default device, for the versions whose gradients agree with the first's."""
+
+    def cells(row: Mapping[str, Step]) -> list[str]:
+        seconds, wrong = steps.check_and_time(row, rounds)
+        texts = {column: f"{1e3 * time:.3g}" for column, time in seconds.items()}
+        texts |= {column: f"wrong by {error:.2g}" for column, error in wrong.items()}
+        return [texts.get(column, "—") for column in columns]
+
+    header = [f"ms on {jax.devices()[0].device_kind}", *columns]
+    return report.table(header, ([title, *cells(row)] for title, row in rows.items()))
+
+
 def time_table(names: list[str], rounds: int, *, tiny: bool = False) -> str:
-    """Times on the default device, for the versions whose gradients agree with jax.nn's."""
-    rows = []
-    for name in names:
-        seconds, wrong = steps.check_and_time(versions(MODELS[name], tiny=tiny), rounds)
-        cells = (
-            f"wrong by {wrong[column]:.2g}" if column in wrong else f"{1e3 * seconds[column]:.3g}"
-            for column in COLUMNS
-        )
-        rows.append([MODELS[name].title, *cells])
-    return report.table([f"ms on {jax.devices()[0].device_kind}", *COLUMNS], rows)
+    rows = {MODELS[name].title: versions(MODELS[name], tiny=tiny) for name in names}
+    return _times(rows, COLUMNS, rounds)
 
 
-def main() -> None:
-    parser = report.parser(__doc__)
-    parser.add_argument("--only", nargs="+", choices=MODELS, help="measure only these models")
-    arguments = parser.parse_args()
-    names, costs = arguments.only or list(MODELS), {}
+def loss_table(cases: Mapping[str, Mapping[str, Step]]) -> str:
+    columns = [c for c in losses.COLUMNS if any(c in row for row in cases.values())]
+
+    def cell(step: Step | None) -> str:
+        return "{0.scratch:.0f} / {0.moved:.0f}".format(cost(step)) if step else "—"
+
+    rows = ([name, *(cell(row.get(column)) for column in columns)] for name, row in cases.items())
+    return report.table(["Scratch, MiB / MiB moved", *columns], rows)
+
+
+def _show_losses(update_docs: bool) -> None:
+    print(f"Compiling the losses with JAX {jax.__version__}...", flush=True)
+    report.show(
+        loss_table(losses.cases() | losses.other_sizes()), "losses.md", "losses", update_docs
+    )
+    if jax.default_backend() == "gpu":
+        print(f"\n{_times(losses.cases(), losses.COLUMNS, rounds=7)}")
+
+
+def _show_models(names: list[str], update_docs: bool) -> None:
+    costs = {}
     for name in names:
         print(f"Compiling {name} with JAX {jax.__version__}...", flush=True)
         costs[name] = {column: cost(step) for column, step in versions(MODELS[name]).items()}
     table = cost_table(costs)
-    if arguments.update_docs:
+    if update_docs:
         table = with_other_rows(table, (report.DOCS / "performance.md").read_text(encoding="utf-8"))
-    report.show(table, "performance.md", "models", arguments.update_docs)
+    report.show(table, "performance.md", "models", update_docs)
     if jax.default_backend() == "gpu":
         print(f"\n{time_table(names, rounds=7)}")
+
+
+def main() -> None:
+    parser, choices = report.parser(__doc__), [*MODELS, "losses"]
+    parser.add_argument(
+        "--only", nargs="+", choices=choices, default=choices, help="measure only these"
+    )
+    arguments = parser.parse_args()
+    if names := [name for name in arguments.only if name in MODELS]:
+        _show_models(names, arguments.update_docs)
+    if "losses" in arguments.only:
+        _show_losses(arguments.update_docs)
 
 
 if __name__ == "__main__":

@@ -21,7 +21,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs
 
 import jax
 
-from benchmarks import contest, speed_report, steps, timing, workloads
+from benchmarks import contest, losses, speed_report, steps, timing, workloads
 from devtools import models, report
 from jaxacts._src.runtime.backends import BACKENDS
 from jaxacts._src.runtime.diagnosis import available_implementations
@@ -38,6 +38,7 @@ MODELS: dict[str, tuple[models.Size, dict[str, int] | None]] = {
         {"batch": 1, "length": 8, "vocabulary": 64, "width": 16, "heads": 2, "layers": 2},
     ),
 }
+LOSSES = {"cuda": losses.LLAMA, "emulator": (8, 16, 64)}
 
 
 def device_name(implementation: str) -> str:
@@ -76,6 +77,8 @@ def sweep(dtype: str, rules: contest.Rules) -> Iterator[contest.Record]:
 def records(suite: str, dtype: str, rules: contest.Rules) -> Iterator[contest.Record]:
     if suite == "steps":
         planned = steps.training_steps(*MODELS[rules.implementation])
+        if rules.implementation in LOSSES:
+            planned |= steps.loss_steps(LOSSES[rules.implementation])
         yield from (steps.run_step(name, variants, rules) for name, variants in planned.items())
     elif suite == "sweep":
         yield from sweep(dtype, rules)

@@ -6,7 +6,7 @@ from functools import partial
 import jax
 
 import jaxacts
-from benchmarks import workloads
+from benchmarks import losses, workloads
 from benchmarks.contest import Record, Rules, total_bytes
 from benchmarks.timing import in_turn, jax_timer
 from devtools import h100, models
@@ -40,9 +40,10 @@ def training_steps(
 def check_and_time(
     steps: Mapping[str, models.Step], rounds: int
 ) -> tuple[dict[str, float], dict[str, float]]:
-    """The seconds that each right version takes, and the error of each wrong one."""
-    arguments = random_arguments(steps["jax.nn"])
-    errors = gradient_errors(steps, arguments)
+    """The seconds that each version takes, or its error if it disagrees with the first."""
+    baseline = next(iter(steps))
+    arguments = random_arguments(steps[baseline])
+    errors = gradient_errors(steps, arguments, baseline)
     wrong = {label: error for label, error in errors.items() if not error < 0.1}
     timers = {
         label: jax_timer(step.run, *arguments)
@@ -52,8 +53,12 @@ def check_and_time(
     return in_turn(timers, rounds), wrong
 
 
+def loss_steps(size: tuple[int, int, int]) -> dict[str, dict[str, models.Step]]:
+    return {f"last layer and loss, {name}": row for name, row in losses.cases(size).items()}
+
+
 def run_step(name: str, steps: dict[str, models.Step], rules: Rules) -> Record:
-    arguments = steps["jax.nn"].arguments
+    arguments = next(iter(steps.values())).arguments
     with jaxacts.options(implementation=rules.implementation):  # type: ignore[arg-type]
         seconds, wrong = check_and_time(steps, rules.rounds)
         scratch = {

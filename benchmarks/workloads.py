@@ -10,6 +10,7 @@ import numpy as np
 import optax
 
 import jaxacts
+from benchmarks import losses
 from devtools.exact import DEFAULT_CASES, INPUT_ONLY
 from devtools.running import defaults_to_output
 
@@ -101,6 +102,16 @@ def cross_entropy(shape: Shape) -> Workload:
     return Workload("cross-entropy", (shape,), ours, with_optax, with_pytorch)
 
 
+def other_losses(shape: Shape) -> Iterator[Workload]:
+    labels = np.arange(shape[0], dtype=np.int32) * 7 % shape[1]
+    ours = named("softmax_cross_entropy_with_integer_labels", labels=labels, **losses.EVERY_OPTION)
+    theirs = partial(losses.with_optax, labels=labels, **losses.EVERY_OPTION)
+    yield Workload("cross-entropy with every option", (shape,), ours, theirs, None)
+    yield Workload(
+        "logsumexp", (shape,), named("logsumexp", axis=-1), partial(jax.nn.logsumexp, axis=-1), None
+    )
+
+
 def fused(shape: Shape) -> Iterator[Workload]:
     columns, half = shape[-1:], shape[-1] // 2
     yield Workload(
@@ -163,6 +174,7 @@ def rows(elements: int) -> Iterator[Workload]:
     yield causal_softmax((max(1, elements // 256**2), 256, 256))
     for length in (1000, 50257, 262144):
         yield cross_entropy(of_length(length))
+    yield from other_losses(of_length(50257))
 
 
 def key(shape: Shape) -> Iterator[Workload]:

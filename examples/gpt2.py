@@ -17,18 +17,19 @@ import jaxacts
 class Functions(NamedTuple):
     gelu: Callable[..., Array]
     softmax: Callable[..., Array]
-    cross_entropy: Callable[..., Array]
+    cross_entropy: Callable[..., Array]  # Of the last hidden state, the classifier and the labels.
 
 
-def _optax_loss(logits: Array, labels: Array) -> Array:
-    return optax.softmax_cross_entropy_with_integer_labels(logits.astype(jnp.float32), labels)
+def _optax_loss(h: Array, classifier: Array, labels: Array) -> Array:
+    logits = (h @ classifier).astype(jnp.float32)
+    return optax.softmax_cross_entropy_with_integer_labels(logits, labels)
 
 
 JAX_NN = Functions(jax.nn.gelu, jax.nn.softmax, _optax_loss)
 JAXACTS = Functions(
     partial(jaxacts.gelu, save="output"),
     jaxacts.softmax,
-    jaxacts.softmax_cross_entropy_with_integer_labels,
+    jaxacts.linear_softmax_cross_entropy,
 )
 
 
@@ -84,8 +85,8 @@ class GPT2(nn.Module):
             Block, variable_axes={"params": 0}, split_rngs={"params": True}, length=config.layers
         )
         h, _ = blocks(config, name="h")(h, None)
-        logits = words.attend(_layer_norm(config, "ln_f")(h))
-        return config.functions.cross_entropy(logits, tokens[:, 1:]).mean()
+        h, classifier = _layer_norm(config, "ln_f")(h), words.embedding.astype(config.dtype).T
+        return config.functions.cross_entropy(h, classifier, tokens[:, 1:]).mean()
 
 
 def from_hugging_face(tensors: Mapping[str, np.ndarray], layers: int) -> dict[str, Any]:

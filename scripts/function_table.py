@@ -34,7 +34,9 @@ def signature(name: str) -> str:
 
 def kept(function: Callable[..., jax.Array], save: str | None, dtype: Any) -> str:
     """Reads off the program what the backward pass keeps."""
-    required = {"labels": np.zeros(2, np.int32), "slope": 0.5}
+    has_soft_targets = function is FUNCTIONS["softmax_cross_entropy"]
+    labels = np.ones((2, 8), dtype) if has_soft_targets else np.zeros(2, np.int32)
+    required = {"labels": labels, "weights": np.ones((8, 4), dtype), "slope": 0.5}
     parameters = inspect.signature(function).parameters
     fixed = {
         name: value

@@ -103,7 +103,7 @@ def plan(installation: Installation, results: Path, gpus: int) -> list[Stage]:
             "timings",
             25,
             "speed",
-            "--dtypes bfloat16 float32 float16 --suites common fused rows elementwise",
+            "--dtypes bfloat16 float32 float16 --suites common fused rows steps elementwise",
         ),
     ]
     return [

@@ -103,9 +103,9 @@ LLAMA = Model(
     edited={
         "mlp": gated_mlp(parts.swapped_swiglu, apart=True),
         "softmax": partial(jaxacts.softmax, implementation="reference"),
-        "cross_entropy": parts.jaxacts_loss,
+        "cross_entropy": jaxacts.linear_softmax_cross_entropy,
     },
-    edit="`GatedMLP`'s barrier, and the masked softmax on the reference with no casts",
+    edit="`GatedMLP`'s barrier, the linear loss, and the masked softmax on the reference with no casts",
 )
 
 
@@ -161,9 +161,9 @@ GPT2 = Model(
     edited={
         "mlp": gelu_mlp(parts.fused_gelu),
         "softmax": partial(jaxacts.softmax, implementation="reference"),
-        "cross_entropy": parts.jaxacts_loss,
+        "cross_entropy": jaxacts.linear_softmax_cross_entropy,
     },
-    edit="`bias=`, and the masked softmax on the reference",
+    edit="`bias=`, the linear loss, and the masked softmax on the reference",
 )
 
 

@@ -46,9 +46,11 @@ def test_the_tables():
         table = models.cost_table({"vit": row | {"jax.nn": models.Cost(100, 10, 1000)}})
         print(models.with_other_rows(table, f"| {models.MODELS['llama'].title} | as before |"))
         print(models.time_table(["experts"], rounds=1, tiny=True))
+        print(models.loss_table(models.losses.cases((8, 16, 64))))
     """
     output = finish(script(code))
     assert "| 100 / 10 / 1000 | 50 (0.50) / 12 / 1100 (**1.10**) |" in output
     assert "| as before |" in output
+    assert re.search(r"^\| soft targets \| \d+ / \d+ \| \d+ / \d+ \| — \|$", output, re.MULTILINE)
     times = re.search(r"^\| Experts[^|]*\|(.*)\|$", output, re.MULTILINE)[1].split("|")
     assert len(list(map(float, times))) == len(COLUMNS)

@@ -18,6 +18,7 @@ import jaxacts
 from devtools.running import variants
 from devtools.sass import rows
 from jaxacts._src.runtime.backends import BACKENDS
+from tests.loss import exact as exact_losses
 from tests.support.rows import Rows
 from tests.support.tools import assert_close, normal, value_and_pullback
 
@@ -83,6 +84,22 @@ def check_rows(case, implementation):
 @each_row_shape
 def test_rows(case, implementation):
     check_rows(case, implementation)
+
+
+@each_row_shape
+def test_rows_with_a_soft_cap_or_soft_targets(case, implementation):
+    x, dloss = normal(case.shape, case.dtype, scale=4), normal(np.delete(case.shape, 1), seed=4)
+    labels = np.random.default_rng(3).integers(case.shape[1], size=dloss.shape, dtype=np.int32)
+    one_hot = np.asarray(jax.nn.one_hot(labels, case.shape[1], dtype=case.dtype, axis=1))
+    for function, given, options in (
+        (jaxacts.softmax_cross_entropy_with_integer_labels, labels, {"softcap": 9.0}),
+        (jaxacts.softmax_cross_entropy, one_hot, {}),
+    ):
+        bound = partial(function, labels=given, axis=1, implementation=implementation, **options)
+        with planned_as(case, implementation):
+            loss, dx = jax.block_until_ready(value_and_pullback(bound)(dloss, x))
+        want = exact_losses.label_loss(np.moveaxis(x, 1, -1), labels, **options)
+        exact_losses.check_loss(case.dtype, (loss, np.moveaxis(dx, 1, -1)), want, dloss)
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3])

@@ -7,7 +7,7 @@ is written once. Only x's gradient is summed over the chunks.
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -49,8 +49,8 @@ def _ceil_div(a: int, b: int) -> int:
 
 def _chunk_width(rows: int, classes: int, count_of_pieces: int, chunk_size: int | None) -> int:
     """The columns that a chunk takes of each piece."""
-    per_piece: Any = classes // count_of_pieces
-    if jax.export.is_symbolic_dim(per_piece):
+    per_piece = classes // count_of_pieces
+    if jax.export.is_symbolic_dim(classes):
         return per_piece
     if chunk_size is not None:
         return min(per_piece, max(1, chunk_size // count_of_pieces))

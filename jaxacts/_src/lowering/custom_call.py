@@ -12,6 +12,7 @@ from jax.extend.mlir.dialects import sdy
 from jax.interpreters import mlir
 from jax.typing import DTypeLike
 
+from jaxacts._src.lowering import in_place
 from jaxacts._src.lowering.hlo import inverse, shape_of, transpose
 from jaxacts._src.lowering.sharding import Devices
 from jaxacts._src.runtime.backends import Backend
@@ -83,7 +84,7 @@ class Emitter:
             self.backend.target(f"{family}_{'backward' if self.backward else 'forward'}"),
             operand_output_aliases={
                 list(operands).index(operand): list(results).index(result)
-                for result, operand in (aliases or {}).items()
+                for result, operand in in_place.allowed(aliases or {}).items()
             },
             operand_layouts=[order[::-1]] * len(operands),
             result_layouts=[order[::-1]] * len(results),

@@ -1,31 +1,17 @@
 """Presents arrays to the elementwise handlers."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from jax.core import ShapedArray
-from jax.extend.mlir import ir
 
-from jaxacts._src.lowering import in_place
-from jaxacts._src.lowering.custom_call import Emitter, Operand, Types, Values
+from jaxacts._src.lowering.custom_call import Emitter, Operand, Values
 from jaxacts._src.lowering.hlo import Shape, reshape
 from jaxacts._src.lowering.tiles import Tiles
 
 
 def _restored(emitter: Emitter, results: Values) -> Values:
     return {name: reshape(results[name], t.shape) for name, t in emitter.result_types.items()}
-
-
-def _call(
-    emitter: Emitter,
-    operands: Mapping[str, Operand],
-    results: Types,
-    independent: Sequence[int],
-    aliases: dict[str, str] | None = None,
-    **attributes: Any,
-) -> dict[str, ir.Value]:
-    aliases = in_place.allowed(aliases)
-    return emitter.call("elementwise", operands, results, independent, aliases, **attributes)
 
 
 def emit_viewed(
@@ -40,7 +26,7 @@ def emit_viewed(
         for name, t in emitter.operand_types.items()
     }
     types = {name: ShapedArray(view(name, t), t.dtype) for name, t in emitter.result_types.items()}
-    return _restored(emitter, _call(emitter, operands, types, independent, **call))
+    return _restored(emitter, emitter.call("elementwise", operands, types, independent, **call))
 
 
 def _in_runs(shape: Shape, runs: int) -> Shape:
@@ -97,7 +83,9 @@ def emit_tiled(
         name: tiles.sums_type(t) if name in columns else ShapedArray(view(name, t), t.dtype)
         for name, t in emitter.result_types.items()
     }
-    results = _call(emitter, operands, types, tiles.independent, axis=tiles.axis, **call)
+    results = emitter.call(
+        "elementwise", operands, types, tiles.independent, axis=tiles.axis, **call
+    )
     for name in columns if emitter.backward else ():
         results[name] = tiles.finish_sums(results[name], emitter.result_types[name])
     return _restored(emitter, results)

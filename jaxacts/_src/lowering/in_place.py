@@ -1,7 +1,7 @@
 """Lets a benchmark time a kernel without the copies that working in place would cause there."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import jax
 
@@ -15,5 +15,5 @@ def switched_off() -> Iterator[None]:
         yield
 
 
-def allowed(aliases: dict[str, str] | None) -> dict[str, str] | None:
-    return None if _IS_OFF.value else aliases
+def allowed(aliases: Mapping[str, str]) -> Mapping[str, str]:
+    return {} if _IS_OFF.value else aliases

@@ -17,12 +17,12 @@ Loss = Callable[[Array, Array, Array], Array]  # Of x, the weights and the label
 
 COLUMNS = "optax", "jaxacts, given the logits", "jaxacts, linear", "tokamax"
 LLAMA = 8192, 4096, 128_256
-EVERY_OPTION = {"label_smoothing": 0.1, "z_loss": 1e-4, "softcap": 30.0}
+EVERY_OPTION: dict[str, Any] = {"label_smoothing": 0.1, "z_loss": 1e-4, "softcap": 30.0}
 
 
 def with_optax(
     logits: Array,
-    labels: Array,
+    labels: Any,
     label_smoothing: float = 0,
     z_loss: float = 0,
     softcap: float | None = None,

@@ -74,7 +74,7 @@ def _times(rows: Mapping[str, Mapping[str, Step]], columns: Sequence[str], round
 
 def time_table(names: list[str], rounds: int, *, tiny: bool = False) -> str:
     rows = {MODELS[name].title: versions(MODELS[name], tiny=tiny) for name in names}
-    return _times(rows, COLUMNS, rounds)
+    return _times(rows, list(COLUMNS), rounds)
 
 
 def loss_table(cases: Mapping[str, Mapping[str, Step]]) -> str:

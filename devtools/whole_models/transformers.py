@@ -105,7 +105,7 @@ LLAMA = Model(
         "softmax": partial(jaxacts.softmax, implementation="reference"),
         "cross_entropy": jaxacts.linear_softmax_cross_entropy,
     },
-    edit="`GatedMLP`'s barrier, the linear loss, and the masked softmax on the reference with no casts",
+    edit="`GatedMLP`'s barrier, the linear loss, and the softmax on the reference with no casts",
 )
 
 

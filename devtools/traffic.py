@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import jax
 
-_FREE = {"parameter", "constant", "bitcast", "tuple", "get-tuple-element"}
+_FREE = {"parameter", "constant", "bitcast", "tuple", "get-tuple-element", "fusion-done"}
 _COMPUTATION = re.compile(r"^(ENTRY )?(%\S+) [^\n]*\{\n(.*?)^\}", re.MULTILINE | re.DOTALL)
 _INSTRUCTION = re.compile(
     r"^\s*(?:ROOT )?(%[\w.\-]+) = (.*?) ([\w\-]+)\((.*?)\)(,.*)?$", re.MULTILINE
@@ -60,10 +60,12 @@ def _untouched(computation: _Computation, instruction: _Instruction) -> int:
 
 def _kernel_bytes(program: dict[str, _Computation], computation: _Computation, name: str) -> int:
     kernel = computation[name]
-    whole = kernel.size + sum(computation[operand].size for operand in set(kernel.operands))
-    if kernel.opcode != "fusion":
-        return whole - _untouched(computation, kernel)
+    read = sum(computation[operand].size for operand in set(kernel.operands))
+    if kernel.opcode not in ("fusion", "fusion-start"):
+        return read + kernel.size - _untouched(computation, kernel)
     fused = program[kernel.attribute(r"calls=(%[\w.\-]+)")]
+    # The last instruction is the result. An asynchronous fusion's own type also has its operands.
+    whole = read + next(reversed(fused.values())).size
     for inner in fused.values():
         source = fused[inner.operands[0]] if inner.operands else None
         while source and source.opcode == "bitcast":

@@ -102,10 +102,10 @@ LLAMA = Model(
     },
     edited={
         "mlp": gated_mlp(parts.swapped_swiglu, apart=True),
-        "softmax": partial(jaxacts.softmax, implementation="reference"),
+        "softmax": partial(jaxacts.softmax, save="output"),
         "cross_entropy": jaxacts.linear_softmax_cross_entropy,
     },
-    edit="`GatedMLP`'s barrier, the linear loss, and the softmax on the reference with no casts",
+    edit="`GatedMLP`'s barrier, the linear loss, and the softmax in place with no casts",
 )
 
 
@@ -160,10 +160,10 @@ GPT2 = Model(
     },
     edited={
         "mlp": gelu_mlp(parts.fused_gelu),
-        "softmax": partial(jaxacts.softmax, implementation="reference"),
+        "softmax": partial(jaxacts.softmax, save="output"),
         "cross_entropy": jaxacts.linear_softmax_cross_entropy,
     },
-    edit="`bias=`, the linear loss, and the masked softmax on the reference",
+    edit="`bias=`, the linear loss, and the softmax in place",
 )
 
 

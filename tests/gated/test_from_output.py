@@ -209,6 +209,20 @@ def test_halves_on_different_devices_of_an_explicit_mesh():
         assert [array.shape for array in residuals(ours, x)] == [(4, 16), (4, 16), (4, 2)]
 
 
+@pytest.mark.kernels
+@pytest.mark.parametrize("function", ["softmax", "log_softmax", "relu"])
+def test_other_calls_work_in_place_only_if_the_output_was_chosen(function, on):
+    x, dy = normal((2, 5, 37))
+
+    def run(function):
+        return jax.jit(lambda x, dy: (value_and_pullback(function)(2 * dy, x), 2 * dy))
+
+    chosen, default = (run(on(jaxacts.get(function), save)) for save in ("output", None))
+    assert_close(chosen(x, dy), run(getattr(jax.nn, function))(x, dy))
+    aliased = ["output_operand_alias<" in f.lower(x, dy).as_text() for f in (chosen, default)]
+    assert aliased == [True, False]
+
+
 @pytest.mark.parametrize("shape", [(0, 16), (4, 0)])
 def test_an_empty_array(shape, on):
     x = jnp.zeros(shape)

@@ -33,6 +33,7 @@ class Elementwise(Operation):
 
     activation: Activation
     needs_mask: bool = False
+    in_place: bool = False
 
     @property
     def name(self) -> str:
@@ -104,8 +105,7 @@ class Elementwise(Operation):
         x, attributes = emitter.leading, functor_attributes(self.activation)
         if (save := self.kernel(backward=emitter.backward)["save"]) != "input":
             attributes["save"] = save
-        if emitter.backward and self.has_mask:
-            # Never by default, since XLA copies a dy that is still needed.
+        if emitter.backward and self.in_place:
             attributes["aliases"] = {"x": "dy"}
         runs = mask.runs(x)[0] if self.has_mask else None
         if not self.has_bias:
@@ -163,7 +163,8 @@ def apply(
     if saves_output(
         choice, by_default=activation.prefers_output and not needs_mask, obstacle=obstacle
     ):
-        op = op.replace(saves_output=True, needs_mask=needs_mask)
+        # Never in place by default, since XLA copies a dy that is still needed.
+        op = op.replace(saves_output=True, needs_mask=needs_mask, in_place=choice.value == "output")
     if activation.parameters and bias is None and runs_reference_now(chosen, x):
         # As arguments, new values of the parameters need no new compilation.
         return _value(type(activation), x, *activation.parameters)

@@ -31,6 +31,7 @@ class Softmax(Operation):
 
     axes: Axes
     is_log: bool
+    in_place: bool = False
     broadcasts = ("where",)
 
     @property
@@ -70,19 +71,29 @@ class Softmax(Operation):
         )
 
     def emit(self, emitter: Emitter) -> Values:
-        return emit_rows(emitter, self.axes, **self.kernel(backward=emitter.backward))
+        aliases = {"x": "dy"} if emitter.backward and self.in_place else {}
+        return emit_rows(
+            emitter, self.axes, aliases=aliases, **self.kernel(backward=emitter.backward)
+        )
 
 
 def apply(
     call: SoftmaxCall, save: str | None, implementation: str | None, *, is_log: bool
 ) -> Array:
     x, where, axes = call
-    output = saves_output(SAVE.choose(save), by_default=not is_log, obstacle=None)
+    choice = SAVE.choose(save)
+    output = saves_output(choice, by_default=not is_log, obstacle=None)
     chosen = choose_implementation(implementation, x)
     if chosen is None:
         return evaluate_softmax(call, is_log=is_log)
     masks = {} if where is None else {"where": shard_like(where, x, range(x.ndim))}
     op = Softmax(
-        implementation=chosen, constants=tuple(masks), saves_output=output, axes=axes, is_log=is_log
+        implementation=chosen,
+        constants=tuple(masks),
+        saves_output=output,
+        axes=axes,
+        is_log=is_log,
+        in_place=choice.value
+        == "output",  # Never by default: XLA copies a dy that is still needed.
     )
     return run_operation(op, x=x, **masks)

@@ -67,6 +67,7 @@ from jaxacts._src.loss.api import (
     softmax_cross_entropy_with_integer_labels,
 )
 from jaxacts._src.prelu.api import prelu
+from jaxacts._src.rewrite.api import explain, optimize
 from jaxacts._src.runtime.backends import export_checks
 from jaxacts._src.softmax.api import log_softmax, softmax
 
@@ -79,14 +80,15 @@ __version__ = "0.1.0"
 # fmt: off
 __all__ = [
     "MASK_NAME", "OUTPUT_NAME", "Implementation", "Save", "abs", "brelu", "ceil", "celu",
-    "clamped_swiglu", "compat", "cos", "elu", "exp", "export_checks", "floor", "gated", "geglu",
-    "gelu", "get", "glu", "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh",
-    "identity", "layers", "leaky_relu", "linear_softmax_cross_entropy", "log", "log1mexp",
-    "log_sigmoid", "log_softmax", "logsumexp", "mish", "options", "pow", "prelu", "reciprocal",
-    "reference", "reglu", "relu", "relu6", "round", "selu", "sigmoid", "silu", "sin", "soft_relu",
-    "soft_sign", "softmax", "softmax_cross_entropy", "softmax_cross_entropy_with_integer_labels",
-    "softplus", "softshrink", "sparse_plus", "sparse_sigmoid", "sqrt", "square", "squared_relu",
-    "squareplus", "stanh", "swiglu", "swish", "tanh", "tanh_shrink", "thresholded_relu",
+    "clamped_swiglu", "compat", "cos", "elu", "exp", "explain", "export_checks", "floor", "gated",
+    "geglu", "gelu", "get", "glu", "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish",
+    "hard_tanh", "identity", "layers", "leaky_relu", "linear_softmax_cross_entropy", "log",
+    "log1mexp", "log_sigmoid", "log_softmax", "logsumexp", "mish", "optimize", "options", "pow",
+    "prelu", "reciprocal", "reference", "reglu", "relu", "relu6", "round", "selu", "sigmoid",
+    "silu", "sin", "soft_relu", "soft_sign", "softmax", "softmax_cross_entropy",
+    "softmax_cross_entropy_with_integer_labels", "softplus", "softshrink", "sparse_plus",
+    "sparse_sigmoid", "sqrt", "square", "squared_relu", "squareplus", "stanh", "swiglu", "swish",
+    "tanh", "tanh_shrink", "thresholded_relu",
 ]
 # fmt: on
 

@@ -35,6 +35,8 @@ DOCUMENTED = [
     jaxacts.options,
     jaxacts.get,
     jaxacts.export_checks,
+    jaxacts.optimize,
+    jaxacts.explain,
     linen.Dense,
     nnx.Linear,
 ]
@@ -60,7 +62,7 @@ def test_docstring_examples(documented):
 @pytest.mark.parametrize("function", DOCUMENTED[:-2], ids=lambda function: function.__name__)
 def test_a_docstring_describes_each_argument_and_the_result(function):
     arguments, returns, _ = inspect.getdoc(function).partition("\n\nReturns:\n")
-    described = re.findall(r"^    (\w+): ", arguments.partition("\nArgs:\n")[2], re.MULTILINE)
+    described = re.findall(r"^    \**(\w+): ", arguments.partition("\nArgs:\n")[2], re.MULTILINE)
     assert returns and described == list(inspect.signature(function).parameters)
 
 

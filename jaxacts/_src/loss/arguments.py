@@ -16,6 +16,9 @@ from jaxacts._src.softmax.reference import Axes
 
 # What a label becomes if it is ignored, or else is no class.
 IGNORED, INVALID = -1, -2
+# `optimize` passes this as `ignore_index`. No label is then ignored, and one that is no class has
+# the loss NaN but the gradient of its row's logsumexp, as in optax.
+AS_IN_OPTAX: Any = object()
 
 Shape = tuple[int, ...]
 
@@ -28,11 +31,14 @@ class Recipe(NamedTuple):
     z_loss: ArrayLike
     softcap: float | None
     axis_name: Hashable | None
+    as_in_optax: bool
 
 
 def as_recipe(
     ignore_index: Any, label_smoothing: Any, z_loss: Any, softcap: Any, axis_name: Any
 ) -> Recipe:
+    if as_in_optax := ignore_index is AS_IN_OPTAX:
+        ignore_index = None
     if ignore_index is not None:
         ignore_index = as_integer("ignore_index", ignore_index)
     if (
@@ -57,7 +63,7 @@ def as_recipe(
                 f"axis_name {axis_name!r} is no axis of a surrounding shard_map. Outside one, "
                 "leave it out: the loss follows the arrays' sharding by itself."
             ) from error
-    return Recipe(ignore_index, label_smoothing, z_loss, softcap, axis_name)
+    return Recipe(ignore_index, label_smoothing, z_loss, softcap, axis_name, as_in_optax)
 
 
 def as_integer(argument: str, value: Any) -> int:

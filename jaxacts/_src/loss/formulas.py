@@ -64,6 +64,7 @@ class _LabelLoss(_Formula):
     """The numbers are the statistics, the smoothing and the z-loss."""
 
     softcap: float | None
+    as_in_optax: bool
     constants: tuple[str, ...] = ("labels",)
 
     @property
@@ -94,9 +95,9 @@ class _LabelLoss(_Formula):
     def overrule(self, inputs: Arrays, result: Array) -> Array:
         labels = inputs["labels"][..., None]
         is_excluded = Statistics.of(inputs["numbers"][..., :-2]).mass[..., None] == 0
-        return jnp.where(
-            (labels == IGNORED) | is_excluded, 0, jnp.where(labels == INVALID, jnp.nan, result)
-        )
+        if not self.as_in_optax:
+            result = jnp.where(labels == INVALID, jnp.nan, result)
+        return jnp.where((labels == IGNORED) | is_excluded, 0, result)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -128,7 +129,11 @@ def label_loss(row: Statistics, labels: Array, recipe: Recipe) -> Array:
 
     numbers = jnp.stack([*row, per_row(recipe.label_smoothing), per_row(recipe.z_loss)], -1)
     labels = shard_like(labels, numbers, range(labels.ndim))
-    return run_operation(_LabelLoss(softcap=recipe.softcap), numbers=numbers, labels=labels)
+    op = _LabelLoss(softcap=recipe.softcap, as_in_optax=recipe.as_in_optax)
+    loss = run_operation(op, numbers=numbers, labels=labels)
+    if recipe.as_in_optax:
+        loss += jnp.where(labels == INVALID, jnp.nan, jnp.zeros_like(loss))
+    return loss
 
 
 def target_loss(row: Statistics) -> Array:

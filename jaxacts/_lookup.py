@@ -14,11 +14,12 @@ from jaxacts._src.core.arguments import one_of
 def functions() -> dict[str, Callable[..., Array]]:
     """The public functions that compute an array."""
     public = {name: getattr(jaxacts, name) for name in jaxacts.__all__}
-    return {
-        name: value
-        for name, value in public.items()
-        if getattr(value, "__annotations__", {}).get("return") is Array
-    }
+
+    def computes_an_array(value: object) -> bool:
+        result = getattr(value, "__annotations__", {}).get("return")
+        return result in (Array, Array | tuple[Array, Array])
+
+    return {name: value for name, value in public.items() if computes_an_array(value)}
 
 
 def get(name: str) -> Callable[..., Array]:

@@ -130,9 +130,20 @@ def test_the_softmax_family():
     assert default_save(partial(jaxacts.softmax, save="input"), X) == "input"
     assert default_save(jaxacts.log_softmax, X) == "input"
     assert default_save(partial(jaxacts.log_softmax, save="output"), X) == "output"
-    loss = partial(jaxacts.softmax_cross_entropy_with_integer_labels, labels=jnp.arange(4))
-    per_row = [(np.int32, (4,)), (np.float32, (4,)), (np.float32, (4,))]
-    assert kept(loss, X.astype(jnp.bfloat16)) == [(jnp.bfloat16, X.shape), *per_row]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        partial(jaxacts.softmax_cross_entropy_with_integer_labels, labels=np.arange(4)),
+        partial(jaxacts.logsumexp, axis=-1),
+    ],
+    ids=["cross_entropy", "logsumexp"],
+)
+def test_a_loss_keeps_the_logits_and_a_few_numbers_for_each_row(function):
+    few, many = (kept(function, jnp.ones((4, classes), jnp.bfloat16)) for classes in (24, 999))
+    assert many[0] == (jnp.bfloat16, (4, 999))
+    assert few[1:] == many[1:] and sum(np.prod(shape) for _, shape in many[1:]) <= 4 * 20
 
 
 def test_traced_parameters_keep_only_the_inputs():

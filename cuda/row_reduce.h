@@ -8,8 +8,16 @@
 namespace jaxacts {
 
 // Among `width` neighbouring lanes, merges the values of those that are `abreast` apart.
-template <class Value, class Merge>
+template <bool kMayLieAbreast, class Value, class Merge>
 JAXACTS_OP Value ReduceInWarp(Value value, int abreast, int width, Merge merge) {
+  // The same steps as below, without a test before each.
+  if (!kMayLieAbreast && width >= kWarp / 2) {
+#pragma unroll
+    for (int distance = 1; distance < kWarp / 2; distance *= 2) {
+      value = merge(value, ShuffleXor(value, distance));
+    }
+    return width >= kWarp ? merge(value, ShuffleXor(value, kWarp / 2)) : value;
+  }
 #pragma unroll
   for (int distance = 1; distance < kWarp; distance *= 2) {
     if (distance >= width) break;
@@ -28,7 +36,7 @@ template <bool kMayLieAbreast, class Value, class Merge>
 JAXACTS_OP Value ReduceRow(const RowGrid& grid, Value value, Value* partials, Merge merge) {
   const int abreast = kMayLieAbreast ? grid.abreast : 1;
   const bool warps_share_rows = abreast < kWarp;
-  if (warps_share_rows) value = ReduceInWarp(value, abreast, grid.group, merge);
+  if (warps_share_rows) value = ReduceInWarp<kMayLieAbreast>(value, abreast, grid.group, merge);
   if (grid.group <= kWarp) return value;
 
   const unsigned lane = threadIdx.x % kWarp, warp = threadIdx.x / kWarp;
@@ -43,7 +51,7 @@ JAXACTS_OP Value ReduceRow(const RowGrid& grid, Value value, Value* partials, Me
       value = merge(value, of_group[more + lane]);
     }
   }
-  return warps_share_rows ? ReduceInWarp(value, abreast, count, merge) : value;
+  return warps_share_rows ? ReduceInWarp<kMayLieAbreast>(value, abreast, count, merge) : value;
 }
 
 }  // namespace jaxacts

@@ -33,7 +33,7 @@ NATIVE := $(shell find cmake cpu cuda ffi ops emulator -type f) CMakeLists.txt
 CXX_SOURCES = $(shell find cpu cuda emulator ffi ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 EXTRA = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$(1)'], sep='\n')"
 
-.PHONY: test-quick check-recipe check-barriers
+.PHONY: hugging-face tracing-time test-quick check-recipe check-barriers
 .PHONY: demo test lint format build coefficients accuracy memory models machine-code xla-output speed gpu-check docs check-install
 
 demo: build
@@ -59,8 +59,17 @@ coefficients: $(VENV)/has-test
 	$(BIN)/python -m scripts.fit_coefficients
 	$(MAKE) format
 
-accuracy memory models machine-code xla-output speed: build $(VENV)/has-test $(VENV)/has-plugin
+accuracy memory models machine-code xla-output speed tracing-time: build $(VENV)/has-test $(VENV)/has-plugin
 	$(BIN)/python -m benchmarks.$(subst -,_,$@) $(ARGS)
+
+# Apart from the other packages, since examples/gpt2.py needs newer ones than transformers 4 allows.
+hugging-face: build $(VENV)/has-test $(VENV)/has-plugin $(VENV)/has-transformers
+	PYTHONPATH=$(VENV)/transformers $(BIN)/python -m benchmarks.hugging_face $(ARGS)
+
+$(VENV)/has-transformers: | $(VENV)/has-plugin
+	$(INSTALL) --upgrade --target $(VENV)/transformers 'transformers==4.57.*' \
+	  "numpy==$$($(BIN)/python -c 'import numpy; print(numpy.__version__)')"
+	touch $@
 
 docs: build $(VENV)/has-test
 	$(BIN)/python -m scripts.function_table

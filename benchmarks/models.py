@@ -32,15 +32,15 @@ def _ratio(value: float, baseline: float) -> str:
     return f"**{text}**" if float(text) > 1 else text
 
 
-def cost_table(costs: Mapping[str, Mapping[str, Cost]]) -> str:
+def cell(own: Cost, plain: Cost) -> str:
     """A loss against jax.nn stands in bold."""
+    if own is plain:
+        return f"{own.scratch:.0f} / {own.kernels} / {own.moved:.0f}"
+    scratch, moved = _ratio(own.scratch, plain.scratch), _ratio(own.moved, plain.moved)
+    return f"{own.scratch:.0f} ({scratch}) / {own.kernels} / {own.moved:.0f} ({moved})"
 
-    def cell(own: Cost, plain: Cost) -> str:
-        if own is plain:
-            return f"{own.scratch:.0f} / {own.kernels} / {own.moved:.0f}"
-        scratch, moved = _ratio(own.scratch, plain.scratch), _ratio(own.moved, plain.moved)
-        return f"{own.scratch:.0f} ({scratch}) / {own.kernels} / {own.moved:.0f} ({moved})"
 
+def cost_table(costs: Mapping[str, Mapping[str, Cost]]) -> str:
     rows = (
         [MODELS[name].title, *(cell(own, row["jax.nn"]) for own in row.values()), MODELS[name].edit]
         for name, row in costs.items()

@@ -44,6 +44,12 @@ def classifier(
     return nnx.Sequential(*hidden(64), *hidden(WIDTH), nnx.Linear(WIDTH, 10, rngs=rngs))
 
 
+def bytes_kept(loss: Callable[[nnx.State], Array], weights: nnx.State) -> int:
+    _, pullback = jax.vjp(jax.jit(loss), weights)
+    # The weights are there anyway, so only what grows with the batch counts.
+    return sum(r.nbytes for r in jax.tree.leaves(pullback) if r.shape[:1] == (BATCH,))
+
+
 class Outcome(NamedTuple):
     accuracy: float
     saved_bytes: int
@@ -89,12 +95,25 @@ def train(
             report(f"  epoch {epoch:2}/{epochs}  loss {value:.4f}")
 
     predictions = nnx.merge(graph, weights)(test_images).argmax(-1)
-    _, pullback = jax.vjp(jax.jit(lambda weights: loss(weights, *batch)), weights)
-    # The weights are there anyway, so only what grows with the batch counts.
-    saved = sum(r.nbytes for r in jax.tree.leaves(pullback) if r.shape[:1] == (BATCH,))
+    saved = bytes_kept(lambda weights: loss(weights, *batch), weights)
     call = re.search(r"@jaxacts_([a-z]+)_", step.lower(weights, state, *batch).as_text())
     fallback = "XLA" if activation is jax.nn.mish else "reference"
     return Outcome(float((predictions == test_labels).mean()), saved, call[1] if call else fallback)
+
+
+def show_optimize() -> None:
+    """What one line does to the model that is written with jax.nn and optax, in bfloat16."""
+    graph, weights = nnx.split(classifier(jax.nn.mish, False, nnx.Rngs(0)))
+    weights = jax.tree.map(lambda array: array.astype("bfloat16"), weights)
+    images, labels = np.zeros((BATCH, 64), "bfloat16"), np.zeros(BATCH, np.int32)
+
+    def loss(weights: nnx.State) -> Array:
+        logits = nnx.merge(graph, weights)(images).astype("float32")
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+
+    print(f"\nWhat jaxacts.optimize does to the jax.nn model:\n\n{jaxacts.explain(loss, weights)}")
+    before, after = (bytes_kept(version, weights) for version in (loss, jaxacts.optimize(loss)))
+    print(f"\nBytes kept for backward, in bfloat16: {before:,} before, and {after:,} after")
 
 
 def main() -> None:
@@ -129,6 +148,8 @@ def main() -> None:
         spread = f" ± {statistics.stdev(accuracies):.2%}" if len(runs) > 1 else ""
         accuracy = f"{statistics.mean(accuracies):.2%}{spread}"
         print(f"{name:30}{accuracy:>18}{runs[0].saved_bytes:>26,}  {runs[0].implementation}")
+    with jaxacts.options(implementation=arguments.implementation):
+        show_optimize()
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The models in examples/."""
 
+import re
 from functools import partial
 
 import jax
@@ -23,6 +24,14 @@ def test_the_demo_trains_as_well_from_the_output():
     }
     assert accuracies["output"] >= accuracies["input"] - 0.005 > 0.9
     assert runs["output"][0].saved_bytes < 0.6 * runs["input"][0].saved_bytes
+
+
+@pytest.mark.slow
+def test_the_demo_shows_what_optimize_saves(capsys):
+    digits.show_optimize()
+    output = capsys.readouterr().out
+    before, after = map(int, re.findall(r"(\d+) (?:before|after)", output.replace(",", "")))
+    assert 'mish(x, bias, save="output")' in output and after < 0.5 * before
 
 
 @pytest.mark.kernels

@@ -11,6 +11,7 @@ from jax import lax
 import jaxacts
 
 C = math.sqrt(2 / math.pi)
+WITH_JAX = jnp.sqrt(2 / jnp.pi)
 
 
 def tanh_gelu(x, cubic=0.044715, scale=C):
@@ -72,6 +73,7 @@ MATCHES = {name: (getattr(jax.nn, name), f"{name}(x") for name in _NAMES.split()
         lambda x: 0.5 * x * (1.0 + jnp.tanh(x * 0.7978845608 * (1.0 + 0.044715 * x * x))),
         "gelu(x",
     ),
+    "tanh-gelu with an array": (lambda x: tanh_gelu(x, scale=WITH_JAX), "gelu(x"),
     "erf-gelu": (lambda x: x * (1 + lax.erf(x / math.sqrt(2))) / 2, "gelu(x, approximate=False"),
     "quick-gelu": (lambda x: jax.nn.sigmoid(1.702 * x) * x, "swish(x, beta=1.702"),
     "x · sigmoid": (lambda x: jax.nn.sigmoid(x) * x, "silu(x"),

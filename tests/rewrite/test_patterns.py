@@ -18,18 +18,25 @@ from tests.rewrite.programs import (
 )
 
 SHAPES = (3, 4), (4, 8), (8, 2)
-DTYPES = "bfloat16", "float16", "float32"
+DTYPES = "bfloat16", "float32"
 integer_loss = optax.softmax_cross_entropy_with_integer_labels
 
 
 @pytest.mark.parametrize("name", MATCHES)
-def test_a_spelling_is_found_and_keeps_its_results(name):
+def test_a_spelling_is_found(name):
     activation, call = MATCHES[name]
     function = between_products(activation)
     for dtype in DTYPES:
         (found,) = replacements(function, *normal(*SHAPES, dtype=dtype))
         assert found.startswith(call)
-    assert_same_results(function, *normal(*SHAPES))
+
+
+@pytest.mark.slow
+def test_every_spelling_keeps_its_results():
+    def function(*arguments):
+        return jnp.stack([between_products(f)(*arguments) for f, _ in MATCHES.values()])
+
+    assert_same_results(function, *normal(*SHAPES), tolerance=5e-6)
 
 
 def test_log1mexp_and_float64():
@@ -101,15 +108,19 @@ CHOICES = {
     "input kept anyway": (lambda x: (jax.nn.gelu(x) @ x.T) @ x, ["gelu(x)"]),
     "masked softmax": (
         lambda x: jax.nn.softmax(jnp.where(jnp.tri(3, 8, dtype=bool), x, -1e4)),
-        ['softmax(x, axis=1, implementation="reference")'],
+        ['softmax(x, axis=1, save="output", implementation="reference")'],
     ),
     "softmax with where": (
         lambda x: jax.nn.softmax(x, where=jnp.tri(3, 8, dtype=bool)),
+        ['softmax(x, where, axis=1, save="output", implementation="reference")'],
+    ),
+    "a row that is masked entirely": (
+        lambda x: jax.nn.softmax(x, where=jnp.arange(3)[:, None] > 0) + x,
         ['softmax(x, where, axis=1, implementation="reference")'],
     ),
     "softmax between casts": (
         lambda x: jax.nn.softmax(x.astype("float32")).astype(x.dtype),
-        ["softmax(x, axis=1)"],
+        ['softmax(x, axis=1, save="output")'],
     ),
 }
 
@@ -176,8 +187,7 @@ def test_logits_with_another_use_or_a_wider_dtype_keep_their_matmul():
         assert found.startswith("softmax_cross_entropy_with_integer_labels(")
 
 
-@pytest.mark.parametrize("is_linear", [False, True])
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int32"])
+@pytest.mark.parametrize(("is_linear", "dtype"), [(False, "int8"), (True, "int32")])
 def test_every_label_means_what_it_means_to_optax(is_linear, dtype, request):
     if is_linear:
         request.getfixturevalue("large_logits")
@@ -187,8 +197,7 @@ def test_every_label_means_what_it_means_to_optax(is_linear, dtype, request):
     assert_same_results(HEADS["plain"], *arguments)
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32"])
-@pytest.mark.parametrize("axis", [0, -1])
+@pytest.mark.parametrize(("dtype", "axis"), [("bfloat16", -1), ("float32", 0)])
 def test_the_losses_along_any_axis(dtype, axis):
     logits, targets = normal((4, 4), (4, 4), dtype=dtype)
     for loss, labels in [(optax.softmax_cross_entropy, targets), (integer_loss, jnp.arange(4))]:

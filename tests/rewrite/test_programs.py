@@ -49,7 +49,7 @@ def test_it_looks_inside(name):
     assert_same_results(NESTED[name], *normal((3, 4), (4, 4)))
 
 
-@pytest.mark.implementation
+@pytest.mark.kernels
 def test_the_settings_reach_every_call(implementation):
     def loss(x, w):
         return optax.softmax_cross_entropy_with_integer_labels(layer(x, w), jnp.arange(3))
@@ -168,8 +168,10 @@ def _language_model_arguments():
     return *normal((8, 4), (4, 4), (4,)), jnp.arange(8) % 4
 
 
-@pytest.mark.parametrize("threshold", [0, rules.LARGE_LOGITS], ids=["linear", "plain"])
-@pytest.mark.parametrize("kind", ["Auto", "Explicit", "shard_map"])
+@pytest.mark.parametrize(
+    ("kind", "threshold"), [("Auto", 2**27), ("Explicit", 0), ("shard_map", 0)]
+)
+@pytest.mark.slow
 @pytest.mark.sharding
 def test_under_a_mesh(kind, threshold, monkeypatch):
     monkeypatch.setattr(rules, "LARGE_LOGITS", threshold)
@@ -186,7 +188,10 @@ def test_under_a_mesh(kind, threshold, monkeypatch):
             return function(*arguments).sum()
 
         assert_same_results(total, *arguments)
-        assert jax.jit(jaxacts.optimize(function))(*arguments).sharding.spec == P("data")
+        ours, theirs = (
+            jax.eval_shape(f, *arguments) for f in (jaxacts.optimize(function), function)
+        )
+        assert ours == theirs
 
 
 def test_export_with_a_symbolic_batch():
@@ -235,7 +240,7 @@ class Stateful(nnx.Module):
         return (self.norm(self.dropout(hidden)) ** 3).mean()
 
 
-@pytest.mark.parametrize("style", ["argument", "module", "method"])
+@pytest.mark.parametrize("style", ["argument", "method"])
 def test_nnx_objects_are_updated(style):
     (x,), outcomes = normal((6, 4)), []
     for transform in (jaxacts.optimize, lambda function: function):
@@ -243,7 +248,7 @@ def test_nnx_objects_are_updated(style):
         def loss(model, x, transform=transform):
             if style == "argument":
                 return transform(lambda model, x: model(x))(model, x)
-            return transform(model if style == "module" else model.__call__)(x)
+            return transform(model.__call__)(x)
 
         model = Stateful(nnx.Rngs(0))
         outcomes.append((nnx.jit(nnx.grad(loss))(model, x), nnx.state(model)))

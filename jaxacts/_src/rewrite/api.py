@@ -31,13 +31,7 @@ def _origin(function: Any) -> tuple[Callable[..., Any], str | None, str | None]:
 
 def _plan(traced: Traced, save: str | None, implementation: str | None) -> Plan:
     settings = Settings(SAVE.choose(save).value, implementation, IMPLEMENTATION.choose(None).value)
-    return Plan(Graph(traced.jaxpr), Context(), settings)
-
-
-def _is_from_tracing(error: Exception) -> bool:
-    """Whether the function might not have raised this, had it been called directly."""
-    is_jax = isinstance(error, jax.errors.JAXTypeError | jax.errors.JAXIndexError)
-    return is_jax or type(error).__name__ in ("TraceContextError", "JaxTransformError")
+    return Plan(Graph(traced.jaxpr, traced.jaxpr.consts), Context(), settings)
 
 
 def optimize(
@@ -86,8 +80,6 @@ def optimize(
         try:
             traced = trace_call(original, args, kwargs)
         except Exception as error:
-            if not _is_from_tracing(error):
-                raise
             traced, obstacle = None, type(error).__name__
         if traced is None:
             # This either works, or raises what the user would have seen without us.

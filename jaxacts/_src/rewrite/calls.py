@@ -98,8 +98,7 @@ def linear_loss(
     weights: Array,
     labels: Array,
     bias: Array | None = None,
-    *,
-    implementation: Any,
+    **keywords: Any,
 ) -> Array:
     """`views` are the slices and reshapes of the logits' rows, which x now takes in their place."""
     for name, params in views:
@@ -112,10 +111,5 @@ def linear_loss(
     labels = _wrapped(labels, weights.shape[1])
     with jax.default_matmul_precision(precision):
         return losses.linear_softmax_cross_entropy(
-            x,
-            weights,
-            labels,
-            bias=_flat(bias),
-            ignore_index=AS_IN_OPTAX,
-            implementation=implementation,
+            x, weights, labels, bias=_flat(bias), ignore_index=AS_IN_OPTAX, **keywords
         )

@@ -1,11 +1,13 @@
 """Evaluates a graph again, with a plan's calls in place of the nodes that they replace."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import jax
-from jax import Array
+from jax import Array, lax
 from jax.extend import core, source_info_util
 
 from jaxacts._src.core.settings import options
@@ -46,8 +48,8 @@ def _replacement(decision: Decision, arrays: dict[str, Any]) -> Array:
 def _rewritten(body: Any, plan: Plan) -> Any:
     if not plan.changes:
         return body
-    if plan.rewritten is None:
-        constants, avals = constants_of(body), [value.aval for value in plan.graph.inputs]
+    constants, avals = constants_of(body), [value.aval for value in plan.graph.inputs]
+    if plan.rewritten is None or any(map(operator.is_not, constants, plan.constants)):
 
         def function(*arguments: Any) -> list[Any]:
             return evaluate(plan, constants, arguments)
@@ -56,7 +58,7 @@ def _rewritten(body: Any, plan: Plan) -> Any:
         if closed.consts and not constants:
             # Only a jit's body may have constants.
             closed = jax.make_jaxpr(jax.jit(function))(*avals)
-        plan.rewritten = closed
+        plan.rewritten, plan.constants = closed, constants
     return plan.rewritten if isinstance(body, core.ClosedJaxpr) else open_jaxpr(plan.rewritten)
 
 
@@ -78,10 +80,12 @@ def _bind(node: Node, arguments: list[Any], plans: Sequence[Plan]) -> list[Any]:
     return results if primitive.multiple_results else [results]
 
 
-def _bind_apart(node: Node, operands: list[Any], shared: int) -> Array:
+@lru_cache(maxsize=256)
+def _matmul_apart(params: Any, shared: int) -> Callable[..., Array]:
+    """Jitted, so that JAX differentiates it once for all the layers."""
     step = -1 if shared else 1
-    product = kept_apart(lambda *pair: _bind(node, list(pair[::step]), ())[0])
-    return product(*operands[::step])
+    product = kept_apart(lambda *pair: lax.dot_general_p.bind(*pair[::step], **dict(params)))
+    return jax.jit(lambda *pair: product(*pair[::step]), inline=True)
 
 
 def _shard_map(params: dict[str, Any], plan: Plan, arguments: list[Any]) -> list[Any]:
@@ -144,7 +148,7 @@ def evaluate(plan: Plan, constants: Sequence[Any], arguments: Sequence[Any]) -> 
                 named = dict(zip(decision.arrays, operands, strict=True))
                 results = [_replacement(decision, named)]
             elif node in plan.apart:
-                results = [_bind_apart(node, operands, plan.apart[node])]
+                results = [_matmul_apart(tuple(node.params.items()), plan.apart[node])(*operands)]
             else:
                 results = _bind(node, operands, plan.inner.get(node, ()))
         arrays.update(zip(node.outputs, results, strict=False))

@@ -102,7 +102,7 @@ def is_float(aval: Any) -> bool:
 
 
 def _number(value: Any) -> float | None:
-    if isinstance(value, jax.core.Tracer) or getattr(value, "shape", ()) != ():
+    if isinstance(value, jax.core.Tracer | jax.Ref) or getattr(value, "shape", ()) != ():
         return None
     is_real = isinstance(value, int | float) or (
         hasattr(value, "dtype")
@@ -148,9 +148,12 @@ def _can_open(equation: core.JaxprEqn) -> bool:
 
 
 class Graph:
-    def __init__(self, closed: Any) -> None:
+    def __init__(self, closed: Any, constants: Sequence[Any] = ()) -> None:
+        """With the values of its `constants`, the graph holds only for those."""
         jaxpr = open_jaxpr(closed)
         self.constants = [Value(var.aval) for var in jaxpr.constvars]
+        for value, constant in zip(self.constants, constants, strict=False):
+            value.constant = _number(constant) if is_float(value.aval) else None
         self.inputs = [Value(var.aval) for var in jaxpr.invars]
         self.statements: list[Statement] = []
         self.plans: dict[Any, Any] = {}  # Kept here, so that they go when the jaxpr goes.

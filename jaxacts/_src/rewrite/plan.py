@@ -1,6 +1,6 @@
 """Searches a graph and the bodies inside it, and collects the decisions."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from jaxacts._src.rewrite.find_activations import activation_at
@@ -48,7 +48,9 @@ class Plan:
             and not any(node.is_jaxacts for node in graph.nodes)
             and all(plan.is_empty for plan in plans)
         )
-        self.rewritten: Any = None  # The new jaxpr of a body, once it has been traced.
+        # The new jaxpr of a body, once it has been traced, and the constants that went into it.
+        self.rewritten: Any = None
+        self.constants: Sequence[Any] = ()
 
     def in_order(self) -> Iterator[Decision]:
         own = [(decision.root.index, [decision]) for decision in self.decisions]

@@ -15,6 +15,7 @@ from jaxacts._src.rewrite.match import Match
 from jaxacts._src.rewrite.surroundings import Origin, Surroundings, Use
 
 LARGE_LOGITS = 128 * 2**20  # Bytes. Smaller logits are not worth a fourth matmul.
+_TILE = 128  # Matmuls run best on multiples of this many columns.
 _TAKES_BIAS = frozenset({"gelu", "silu", "swish", "mish"})
 _TAKES_GATE = frozenset({"gelu", "silu", "sigmoid", "relu", "squared_relu"})
 # The first has no gradient from its output, and the second a poor one in 16 bits.
@@ -175,7 +176,8 @@ class Rules:
             {"x": x, **match.arrays},
             match.keywords,
         )
-        return self._finish(decision, kernel=kernel)
+        frees = uses == {Use.KEPT} and match.name not in _KEEPS_INPUT
+        return self._finish(decision, kernel=kernel, frees=frees)
 
     def _loss(self, match: Match) -> Decision:
         x, axis = neighbours.before_widening(match.x), match.keywords["axis"]
@@ -199,6 +201,7 @@ class Rules:
                 "linear_softmax_cross_entropy",
                 partial(calls.linear_loss, views, head.is_transposed, head.precision),
                 arrays | ({"bias": head.bias} if head.bias else {}),
+                {"chunk_size": _chunk_size(head.features.aval.shape[-1], x.aval.shape[-1])},
             )
             return self._finish(decision, kernel=True)
         kernel = self._around.origin(x) == Origin()
@@ -208,6 +211,12 @@ class Rules:
             match.root, found, _reason(kernel, None), match.name, function, arrays, match.keywords
         )
         return self._finish(decision, kernel=kernel)
+
+
+def _chunk_size(features: int, classes: int) -> int:
+    """Each chunk reads x and adds to its gradient, so narrow chunks move many bytes."""
+    chunks = min(max(round(classes / (4 * features)), 4), 32)
+    return -(-classes // (chunks * _TILE)) * _TILE
 
 
 def _found(name: str, has_casts: bool, *, bias: bool = False) -> str:

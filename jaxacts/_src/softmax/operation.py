@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-from jax import Array
+import jax.numpy as jnp
+from jax import Array, lax
 
 from jaxacts._src.core.differentiation import run_operation
 from jaxacts._src.core.dispatch import choose_implementation
@@ -48,7 +49,9 @@ class Softmax(Operation):
     def forward(self, inputs: Arrays) -> Arrays:
         x, where = inputs["x"], inputs.get("where")
         formula = log_probabilities if self.is_log else probabilities
-        return {"y": formula(widen(x), where, self.axes).astype(x.dtype)}
+        y = formula(widen(x), where, self.axes).astype(x.dtype)
+        # Without the barrier, XLA may compute y again in the backward pass and so keep x as well.
+        return {"y": lax.optimization_barrier(y) if self.saves_output and self.in_place else y}
 
     def _saved(self, residuals: Arrays) -> tuple[Array, Array | None]:
         # Log-probabilities are x shifted and have the same softmax, so either serves log_softmax.
@@ -59,6 +62,10 @@ class Softmax(Operation):
         if self.is_log:
             return {"x": log_softmax_cotangent(saved, widen(dy), where, self.axes).astype(dy.dtype)}
         p = saved if self.saves_output else probabilities(saved, where, self.axes)
+        if self.saves_output and self.in_place:
+            # The sums are 1 but for rounding. From this division XLA's GPU compiler recognises a
+            # function of rows, and makes one kernel where it would make three.
+            p /= jnp.maximum(p.sum(self.axes, keepdims=True), 0.5)
         return {"x": times_softmax_jacobian(p, widen(dy), where, self.axes).astype(dy.dtype)}
 
     def pushforward(self, residuals: Arrays, tangents: Arrays) -> Array:

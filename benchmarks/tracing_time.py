@@ -1,0 +1,36 @@
+"""The time that `optimize` adds to tracing the gradient of an unrolled Llama of several depths."""
+
+import gc
+import time
+
+import jax
+
+import jaxacts
+from devtools import report
+from devtools.whole_models import MODELS
+
+
+def seconds(layers: int, *, optimized: bool) -> float:
+    """Processor time from empty caches, as in a new process."""
+    model = MODELS["llama"]
+    step = model._replace(sizes={**model.sizes, "layers": layers}).step()
+    loss = jaxacts.optimize(step.loss) if optimized else step.loss
+    jax.clear_caches()
+    gc.collect()
+    start = time.process_time()
+    jax.make_jaxpr(jax.grad(loss))(*step.arguments)
+    return time.process_time() - start
+
+
+def main() -> None:
+    arguments, rows = report.parser(__doc__).parse_args(), []
+    for layers in (8, 32, 64):
+        runs = [[seconds(layers, optimized=o) for o in (False, True)] for _ in range(3)]
+        plain, ours = map(min, zip(*runs, strict=True))
+        rows.append([layers, f"{plain:.2f}", f"{ours:.2f}", f"{ours / plain:.2f}"])
+    header = ["Layers", "Original, seconds", "Optimized, seconds", "Ratio"]
+    report.show(report.table(header, rows), "optimize.md", "tracing", arguments.update_docs)
+
+
+if __name__ == "__main__":
+    main()

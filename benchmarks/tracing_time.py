@@ -24,7 +24,7 @@ def seconds(layers: int, *, optimized: bool) -> float:
 
 def main() -> None:
     arguments, rows = report.parser(__doc__).parse_args(), []
-    for layers in (8, 32, 64):
+    for layers in (8, 16, 32):
         runs = [[seconds(layers, optimized=o) for o in (False, True)] for _ in range(3)]
         plain, ours = map(min, zip(*runs, strict=True))
         rows.append([layers, f"{plain:.2f}", f"{ours:.2f}", f"{ours / plain:.2f}"])

@@ -16,6 +16,11 @@ from jaxacts._src.rewrite.graph import Node, Statement, Value, constants_of, is_
 from jaxacts._src.rewrite.plan import Plan
 from jaxacts._src.rewrite.rules import Decision
 
+_COMMON = frozenset(
+    {"add", "sub", "mul", "div", "square", "rsqrt", "reduce_sum", "dot_general"}
+    | {"broadcast_in_dim", "concatenate", "convert_element_type", "reshape", "split"}
+)
+
 
 @contextlib.contextmanager
 def _where_written(node: Node) -> Iterator[None]:
@@ -76,13 +81,21 @@ def _bind(node: Node, arguments: list[Any], plans: Sequence[Plan]) -> list[Any]:
             key: tuple(map(rewrite, value)) if key == "branches" else rewrite(value)
             for key, value in params.items()
         }
-    results = primitive.bind(*arguments, **primitive.get_bind_params(params))
+    if node.name in _COMMON and all(isinstance(n, int) for n in node.output.aval.shape):
+        results = _jitted(primitive, tuple(params.items()))(*arguments)
+    else:
+        results = primitive.bind(*arguments, **primitive.get_bind_params(params))
     return results if primitive.multiple_results else [results]
+
+
+@lru_cache(maxsize=1024)
+def _jitted(primitive: core.Primitive, params: Any) -> Callable[..., Any]:
+    """As in jax.numpy, jit lets JAX differentiate an operation once for all the layers."""
+    return jax.jit(lambda *operands: primitive.bind(*operands, **dict(params)), inline=True)
 
 
 @lru_cache(maxsize=256)
 def _matmul_apart(params: Any, shared: int) -> Callable[..., Array]:
-    """Jitted, so that JAX differentiates it once for all the layers."""
     step = -1 if shared else 1
     product = kept_apart(lambda *pair: lax.dot_general_p.bind(*pair[::step], **dict(params)))
     return jax.jit(lambda *pair: product(*pair[::step]), inline=True)

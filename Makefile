@@ -33,14 +33,15 @@ NATIVE := $(shell find cmake cpu cuda ffi ops emulator -type f) CMakeLists.txt
 CXX_SOURCES = $(shell find cpu cuda emulator ffi ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 EXTRA = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$(1)'], sep='\n')"
 
-.PHONY: hugging-face tracing-time test-quick check-recipe check-barriers
+.PHONY: hugging-face tracing-time test-quick test-all check-recipe check-barriers
 .PHONY: demo test lint format build coefficients accuracy memory models machine-code xla-output speed gpu-check docs check-install
 
 demo: build
 	$(BIN)/python -m examples.digits
 
-test-quick: SELECTION = -m 'not slow' --implementations=cpu --ignore=tests/native
-test test-quick: build $(VENV)/has-test $(VENV)/has-plugin
+test-quick: SELECTION = -m 'not slow and not exhaustive' --implementations=cpu --ignore=tests/native
+test: SELECTION = --sample
+test test-quick test-all: build $(VENV)/has-test $(VENV)/has-plugin
 	$(BIN)/python -m pytest -n auto --maxprocesses=8 --dist=worksteal -q $(SELECTION) $(TESTS)
 
 lint: $(VENV)/has-lint
@@ -102,7 +103,7 @@ $(VENV)/has-tools: build_backend.py
 	touch $@
 
 $(VENV)/has-build: $(VENV)/has-tools $(NATIVE) pyproject.toml
-	echo "Compiling the kernels. The first time, this takes two or three minutes on two cores."
+	echo "Compiling the kernels. The first time, this takes about five minutes on two cores."
 	JAXACTS_EMULATOR=1 $(INSTALL) --no-build-isolation --no-deps -e . \
 	  -C 'build-dir=$(abspath $(VENV))/build' -C 'cmake.define.CMAKE_CUDA_ARCHITECTURES=$(ARCHITECTURES)'
 	touch $@

@@ -96,7 +96,7 @@ def train(
 
     predictions = nnx.merge(graph, weights)(test_images).argmax(-1)
     saved = bytes_kept(lambda weights: loss(weights, *batch), weights)
-    call = re.search(r"@jaxacts_([a-z]+)_", step.lower(weights, state, *batch).as_text())
+    call = re.search(r"@jaxacts_([a-z]+)_elementwise", step.lower(weights, state, *batch).as_text())
     fallback = "XLA" if activation is jax.nn.mish else "reference"
     return Outcome(float((predictions == test_labels).mean()), saved, call[1] if call else fallback)
 

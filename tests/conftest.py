@@ -14,6 +14,8 @@ for variable in ("JAXACTS_SAVE", "JAXACTS_IMPLEMENTATION"):
 import hypothesis  # noqa: E402
 import jax  # noqa: E402
 
+from tests.support import sampling  # noqa: E402
+
 gc.set_threshold(100_000)  # Tracing makes many objects, and few of them are garbage.
 jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_default_matmul_precision", "highest")
@@ -34,6 +36,7 @@ def pytest_addoption(parser):
     parser.addoption(
         "--large-arrays", action="store_true", help="also test arrays past 2³¹ elements, in 13 GB"
     )
+    parser.addoption("--sample", action="store_true", help="leave out what CI has no time for")
 
 
 @pytest.hookimpl(trylast=True)  # Varies fastest, so that tests in a row can share expected values.
@@ -49,7 +52,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("implementation", chosen or [none], indirect=True)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("sample"):
+        dropped = sampling.left_out(items)
+        config.hook.pytest_deselected(items=list(dropped))
+        items[:] = [item for item in items if item not in dropped]
     for item in items:
         if "implementation" in item.fixturenames:
             item.add_marker("implementation")

@@ -73,7 +73,7 @@ def test_straight_pieces_have_no_curvature(implementation):
 
 
 @each_dtype
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_plain_reference_functions(dtype):
     """They share their formulas with implementation="reference", but not their derivative rules."""
     for each in DEFAULT_CASES[:: 1 if dtype == np.float32 else 4]:

@@ -27,7 +27,7 @@ def test_traffic_counts_each_iteration_of_a_loop_and_only_its_slice():
     assert counted.kernels >= 10 and round(counted.mebibytes) in (20, 30)
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", MODELS)
 def test_an_edited_model_has_the_same_gradients(name):
     steps = versions(MODELS[name], tiny=True)
@@ -38,7 +38,7 @@ def test_an_edited_model_has_the_same_gradients(name):
     assert gradient_errors(compared, arguments)[ours] < 0.05
 
 
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_tables():
     code = """
         from benchmarks import models

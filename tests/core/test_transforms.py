@@ -84,6 +84,7 @@ def expected(name, transforms):
         for group in (control_flow, combinations)
     ],
 )
+@pytest.mark.leaves_out("emulator")  # It lowers as the CPU kernels do.
 def test_transforms_agree_with_jax(name, transforms, implementation):
     actual = jax.jit(functools.partial(transforms, TWINS[name].on(implementation)))(X)
     # A saved bit's slope is good to 5e-4, and its second derivative to 2e-3.
@@ -155,6 +156,7 @@ WRAPPERS = {
 )
 @pytest.mark.kernels
 @pytest.mark.slow
+@pytest.mark.leaves_out("emulator")  # It lowers as the CPU kernels do.
 def test_stacks_of_transforms(implementation, x64, name, stack):
     def run(f):
         for wrapper in stack:

@@ -70,6 +70,7 @@ def test_results(name, way, implementation, devices):
 @pytest.mark.parametrize("way", ["automatic", "explicit"])
 @pytest.mark.kernels
 @pytest.mark.leaves_out("emulator")
+@pytest.mark.exhaustive
 def test_the_other_functions_and_where(way, implementation, devices):
     def function(x, weights, labels):
         logits, where = x @ weights, np.arange(88)[None] % 5 > 0

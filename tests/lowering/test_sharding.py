@@ -146,7 +146,8 @@ def test_h100s_make_one_call_each_way_and_gather_nothing(program, axis_type):
 def test_no_elementwise_function_is_gathered():
     sharding = NamedSharding(mesh_of(h100.devices(8), AxisType.Auto), P("data", "model"))
     x = jax.ShapeDtypeStruct((1024, 512), jnp.bfloat16, sharding=sharding)
-    cases = [c for c in DEFAULT_CASES if c.name not in ("ceil", "floor", "round")]
+    without_two_calls = "ceil", "floor", "round", "identity"
+    cases = [c for c in DEFAULT_CASES if c.name not in without_two_calls]
     # Each has its own input, or XLA would merge the calls of synonyms.
     run = jax.jit(
         lambda xs: [value_and_pullback(c.function())(x, x) for c, x in zip(cases, xs, strict=True)]

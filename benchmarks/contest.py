@@ -33,7 +33,7 @@ class Entry(NamedTuple):
 
 
 def total_bytes(tree: Any) -> int:
-    return sum(leaf.nbytes for leaf in jax.tree.leaves(tree))
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 def _jax_entries(

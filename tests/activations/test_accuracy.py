@@ -98,7 +98,7 @@ def test_typical_error_from_the_output(case, dtype, implementation):
 
 @each_dtype
 @with_minimum
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_second_derivative_from_the_output(case, dtype, implementation):
     expected = contract_of(case, dtype)
     function = case.function(save="output", implementation=implementation)

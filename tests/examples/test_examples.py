@@ -45,7 +45,7 @@ def test_the_demo_trains_on_the_kernels(implementation):
 
 
 @pytest.mark.kernels
-@pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_tiny_gpt2_agrees_with_jax_nn_and_optax(implementation):
     tiny = {"vocabulary": 101, "positions": 16, "width": 16, "heads": 2, "layers": 2}
     shapes = {

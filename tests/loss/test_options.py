@@ -133,6 +133,7 @@ def test_a_mask_after_the_loss_hides_a_bad_row(options, implementation):
     [lambda x: x / 0.3, lambda x: x * 1.7 + 3, lambda x: (x * 0.7).astype(jnp.bfloat16)],
     ids=["product", "sum", "cast"],
 )
+@pytest.mark.exhaustive
 def test_behind_an_operation_that_xla_fuses_in(before):
     x, labels = normal((64, 8), scale=1e10), np.arange(64) % 8
     functions = [

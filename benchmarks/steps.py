@@ -41,9 +41,8 @@ def check_and_time(
     steps: Mapping[str, models.Step], rounds: int
 ) -> tuple[dict[str, float], dict[str, float]]:
     """The seconds that each version takes, or its error if it disagrees with the first."""
-    baseline = next(iter(steps))
-    arguments = random_arguments(steps[baseline])
-    errors = gradient_errors(steps, arguments, baseline)
+    arguments = random_arguments(next(iter(steps.values())))
+    errors = gradient_errors(steps, arguments)
     wrong = {label: error for label, error in errors.items() if not error < 0.1}
     timers = {
         label: jax_timer(step.run, *arguments)

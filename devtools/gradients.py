@@ -24,19 +24,14 @@ def random_arguments(step: models.Step) -> tuple[Any, ...]:
     return jax.tree.map(fill, step.arguments)
 
 
-def gradient_errors(
-    steps: Mapping[str, models.Step], arguments: Sequence[Any], baseline: str = "jax.nn"
-) -> dict[str, float]:
-    """How far each version's gradients are from the baseline's, relative to their norm."""
+def gradient_errors(steps: Mapping[str, models.Step], arguments: Sequence[Any]) -> dict[str, float]:
+    """How far each later version's gradients are from the first's, relative to their norm."""
 
     def gradients(step: models.Step) -> Any:
         return jax.tree.map(
             partial(jnp.asarray, dtype=jnp.float32), jax.jit(step.run)(*arguments)[1]
         )
 
-    expected = gradients(steps[baseline])
-    return {
-        label: gpt2.relative_distance(gradients(step), expected)
-        for label, step in steps.items()
-        if label != baseline
-    }
+    first, *others = steps
+    expected = gradients(steps[first])
+    return {label: gpt2.relative_distance(gradients(steps[label]), expected) for label in others}

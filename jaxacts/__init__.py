@@ -75,7 +75,7 @@ from jaxacts._src.softmax.api import log_softmax, softmax
 # These are built from the functions above.
 from jaxacts import compat, layers, reference
 
-__version__ = "0.1.0"
+__version__ = "0.3.0"
 
 # fmt: off
 __all__ = [

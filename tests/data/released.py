@@ -19,16 +19,18 @@ from flax import nnx
 
 import jaxacts
 from jaxacts.compat import huggingface, mxnet, paddle
-from jaxacts.layers.linen import Dense
-from jaxacts.layers.nnx import Linear
+from jaxacts.layers import linen
+from jaxacts.layers.nnx import GatedMLP, Linear
 
 FOLDER = Path(__file__).parent
 ROOT = Path(jaxacts.__file__).parent.parent
 X = np.linspace(-3, 3, 8, dtype=np.float32).reshape(2, 4)
+FLAX_S_OWN = {"parent", "name"}
 COMMANDS = [
     *("jaxacts", "examples.digits", "scripts.check_install"),
     *(f"benchmarks.{name}" for name in ("accuracy", "memory", "machine_code", "xla_output")),
-    *("benchmarks.speed", "benchmarks.gpu_check"),
+    *(f"benchmarks.{name}" for name in ("speed", "gpu_check", "models", "tracing_time")),
+    *("examples.finetune_gpt2", "scripts.check_arm"),
 ]
 
 
@@ -42,14 +44,21 @@ def public_names():
     }
 
 
+def _written(default):
+    if default is inspect.Parameter.empty:
+        return ""
+    return "a function" if callable(default) else repr(default)
+
+
 def parameters(value):
     """The name, kind and default of each argument that jaxacts itself defines."""
     if not callable(value) or value.__module__ == "typing":
         return []
+    is_nnx, is_linen = (value.__module__ == f"jaxacts.layers.{api}" for api in ("nnx", "linen"))
     return [
-        [p.name, p.kind.name, "" if p.default is p.empty else repr(p.default)]
-        for p in inspect.signature(value.__init__ if value is Linear else value).parameters.values()
-        if value is not Dense or p.name in ("features", "activation", "save", "implementation")
+        [p.name, p.kind.name, _written(p.default)]
+        for p in inspect.signature(value.__init__ if is_nnx else value).parameters.values()
+        if not is_linen or p.name in {"features", *inspect.get_annotations(value)} - FLAX_S_OWN
     ]
 
 
@@ -73,8 +82,10 @@ def objects():
         **{path: value for path, value in public_names().items() if not inspect.ismodule(value)},
         **{f"ACT2FN[{name}]": function for name, function in huggingface.ACT2FN.items()},
         "partial": partial(jaxacts.gated, activation=partial(jaxacts.elu, alpha=0.5), save="input"),
-        "linen": Dense(4, activation=jaxacts.gelu, save="output", kernel_init=ones),
+        "linen": linen.Dense(4, activation=jaxacts.gelu, save="output", kernel_init=ones),
         "nnx": Linear(4, 8, activation=jaxacts.swiglu, kernel_init=ones, rngs=nnx.Rngs(0)),
+        "linen MLP": linen.GatedMLP(8, activation="gelu", save="output", kernel_init=ones),
+        "nnx MLP": GatedMLP(4, 8, activation=jaxacts.geglu, kernel_init=ones, rngs=nnx.Rngs(0)),
     }
 
 

@@ -16,7 +16,7 @@ from tests.data.released import X
 from tests.support.processes import finish, script
 from tests.support.tools import assert_close
 
-RELEASES = ["0.1.0"]
+RELEASES = ["0.1.0", "0.2.0"]
 each_release = pytest.mark.parametrize("release", RELEASES)
 
 # A wrong default that a later release corrected, by function and argument.
@@ -78,6 +78,13 @@ def test_pickled_layers_load(release):
     assert dense.save == "output"
     assert_close(dense.apply(dense.init(jax.random.key(0), X), X), jax.nn.gelu(h))
     assert_close(loaded["nnx"](X), jax.nn.silu(h) * h)
+
+
+def test_pickled_gated_layers_load():
+    loaded, h = unpickled("0.2.0"), X @ np.ones((4, 4), np.float32)
+    mlp = loaded["linen MLP"]
+    assert_close(mlp.apply(mlp.init(jax.random.key(0), X), X), 8 * jax.nn.gelu(h) * h)
+    assert_close(loaded["nnx MLP"](X), 8 * jax.nn.gelu(h) * h)
 
 
 @pytest.mark.parametrize("name", ["get", "options", "export_checks"])

@@ -21,8 +21,8 @@ each_release = pytest.mark.parametrize("release", RELEASES)
 
 # A wrong default that a later release corrected, by function and argument.
 CORRECTED = {"jaxacts.compat.paddle.stanh": {"scale_a": "0.67"}}
-# Once other names for jaxacts's functions. An old pickle names those, and still gets them.
-FORMER_ALIASES = {f"jaxacts.compat.paddle.{n}": f"jaxacts.{n}" for n in ("softshrink", "stanh")}
+# Other names for jaxacts's functions in a release. Its pickles name those, and still get them.
+ALIASES = {("0.1.0", f"jaxacts.compat.paddle.{n}"): f"jaxacts.{n}" for n in ("softshrink", "stanh")}
 
 
 def interface(release):
@@ -64,7 +64,7 @@ def test_pickled_functions_load(release):
     loaded = unpickled(release)
     table = loaded.pop("jaxacts.compat.huggingface.ACT2FN")
     for path in (name for name in loaded if name.startswith("jaxacts.")):
-        assert loaded[path] == pkgutil.resolve_name(FORMER_ALIASES.get(path, path)), path
+        assert loaded[path] == pkgutil.resolve_name(ALIASES.get((release, path), path)), path
     for name in table:
         for function in (table[name.upper()], loaded[f"ACT2FN[{name}]"]):
             np.testing.assert_array_equal(function(X), ACT2FN[name](X))

@@ -150,13 +150,23 @@ class Truth:
             self.has_slope & ~is_pole, excess(got, self.curvature, allowed, self.dtype), 0
         )
 
+    def _has_normal_value(self) -> np.ndarray:
+        limits, size = jnp.finfo(self.dtype), np.abs(self.value)
+        return (size > float(limits.tiny) * 1.01) & (size < float(limits.max) / 1.01)
+
+    def default_slope_error(self, got: np.ndarray) -> np.ndarray:
+        is_normal = self._has_normal_value()
+        allowed = 4 * last_place(self.slope, self.dtype) + 2 * np.where(
+            is_normal, self.slope_bound, 0
+        )
+        return np.where(is_normal, self._slope_error(got, self.slope, allowed), 0)
+
     def output_slope_error(self, got: np.ndarray) -> np.ndarray:
         name, dtype = self.case.name, self.dtype
         if name in PIECEWISE_LINEAR:
             return self._slope_error(got, widen(widen(self.slope).astype(dtype)), 0)
         if name in UNBOUNDED_SLOPE:
-            limits, size = jnp.finfo(dtype), np.abs(self.value)
-            is_normal = (size > float(limits.tiny) * 1.01) & (size < float(limits.max) / 1.01)
+            is_normal = self._has_normal_value()
             allowed = (
                 3 * last_place(self.slope, dtype) + 1e-35
                 if dtype.itemsize == 2

@@ -1,6 +1,8 @@
 """What the layers do after their matmul."""
 
 import inspect
+import sys
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 import jax
@@ -12,6 +14,9 @@ from jaxacts._src.activations.lookup import ActivationLike, Function, identify
 from jaxacts._src.core.columns import spread_columns
 from jaxacts._src.core.settings import IMPLEMENTATION, SAVE, Implementation, Save, saves_output
 
+# A product, and the bias that has yet to be added.
+Projected = tuple[Array, Array | None]
+
 
 def as_function(activation: ActivationLike) -> Function:
     """Looks up a name, and puts the jaxacts function in place of one from jax.nn."""
@@ -21,30 +26,39 @@ def as_function(activation: ActivationLike) -> Function:
     return partial(functions()[name], **keywords) if name in functions() else activation
 
 
+def parameters(function: Function) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(function).parameters
+    except ValueError:  # It has no signature, or is a partial with a wrong keyword.
+        return parameters(function.func) if isinstance(function, partial) else {}
+
+
+def is_ours(function: Function) -> bool:
+    """Anyone else's function may mean something else by `bias`, `save` or `up`."""
+    ours = [name for name in sys.modules if name.partition(".")[0] == "jaxacts"]
+    return identify(function, *ours)[0] is not None
+
+
 def activate(
-    activation: ActivationLike,
-    x: Array,
-    bias: Array | None,
+    function: Function,
+    inputs: Sequence[Projected],
     save: Save | None,
     implementation: Implementation | None,
 ) -> Array:
-    """activation(x + bias), in one kernel if the activation takes a bias."""
-    function = as_function(activation)
-    parameters = inspect.signature(
-        function.func if isinstance(function, partial) else function
-    ).parameters
-    if bias is not None and "bias" in parameters:
-        function = partial(function, bias=bias)
-    elif bias is not None:
-        x = x + spread_columns(bias.astype(x.dtype), x)
-    settings = {"save": save, "implementation": implementation}
-    keywords = {name: value for name, value in settings.items() if value is not None}
-    if keywords.keys() <= parameters.keys() or any(
-        p.kind == p.VAR_KEYWORD for p in parameters.values()
-    ):
-        return function(x, **keywords)
-    obstacle = f"the activation {activation!r} is not a jaxacts function"
+    """The function of each product plus its bias, in one kernel if the function takes a bias."""
+    arrays, biases = zip(*inputs, strict=True)
+    known = parameters(function) if is_ours(function) else {}
+    if "bias" not in known or known["bias"].default is not None:
+        arrays = tuple(
+            x if b is None else x + spread_columns(b.astype(x.dtype), x) for x, b in inputs
+        )
+    elif any(bias is not None for bias in biases):
+        function = partial(function, bias=biases if len(biases) > 1 else biases[0])
+    if "save" in known:
+        settings = {"save": save, "implementation": implementation}
+        return function(*arrays, **{k: value for k, value in settings.items() if value is not None})
+    obstacle = f"the activation {function!r} is not a jaxacts function"
     saves_output(SAVE.choose(save), by_default=False, obstacle=obstacle)
     composed = partial(compose, function, implementation=IMPLEMENTATION.choose(implementation))
-    # Recomputing leaves only the input as a residual.
-    return (jax.checkpoint(composed) if save else composed)(x)
+    # Recomputing leaves only the inputs as residuals.
+    return (jax.checkpoint(composed) if save else composed)(*arrays)

@@ -1,6 +1,5 @@
 """What the gated MLPs of linen and nnx share."""
 
-import inspect
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,12 +11,10 @@ from jaxacts._src.activations.lookup import ActivationLike
 from jaxacts._src.core.settings import Implementation, Save
 from jaxacts._src.gated.api import gated
 from jaxacts._src.lowering.sharding import partitions
-from jaxacts.layers._activate import as_function
+from jaxacts.layers._activate import Projected, activate, as_function, is_ours, parameters
 
 LLAMA_NAMES = ("gate_proj", "up_proj", "down_proj")
 
-# A product, and the bias that has yet to be added.
-Projected = tuple[Array, Array | None]
 # What Flax is to call the axis of the inputs and outputs, and the hidden axis.
 Axes = tuple[Any, Any]
 
@@ -53,25 +50,11 @@ def gated_hidden(
     save: Save | None,
     implementation: Implementation | None,
 ) -> Array:
-    products, (gate_bias, up_bias) = zip(gate, up, strict=True)
     function = as_function(activation)
-    if not _takes_up(function):
+    second = parameters(function).get("up")
+    if second is None or not (is_ours(function) or second.default is second.empty):
         function = partial(gated, activation=function)
-    optional = {
-        "bias": None if gate_bias is None and up_bias is None else (gate_bias, up_bias),
-        "save": save,
-        "implementation": implementation,
-    }
-    return function(
-        *products, **{key: value for key, value in optional.items() if value is not None}
-    )
-
-
-def _takes_up(function: Callable[..., Array]) -> bool:
-    try:
-        return "up" in inspect.signature(function).parameters
-    except ValueError:  # It has no signature, or is a partial with a wrong keyword.
-        return isinstance(function, partial) and _takes_up(function.func)
+    return activate(function, [gate, up], save, implementation)
 
 
 def output_sharding(inputs: Array, hidden: Array, given: Any) -> Any:

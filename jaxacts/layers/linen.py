@@ -13,7 +13,7 @@ from jax.typing import DTypeLike
 from jaxacts._src.core.settings import Implementation, Save
 from jaxacts._src.gated.projections import kept_apart
 from jaxacts.layers import _gated_mlp
-from jaxacts.layers._activate import activate
+from jaxacts.layers._activate import activate, as_function
 
 __all__ = ["Dense", "GatedMLP"]
 
@@ -43,7 +43,7 @@ class Dense(nn.Dense):
     @nn.compact
     def __call__(self, inputs: Array) -> Array:
         y, bias = _product_and_bias(self, inputs)
-        return activate(self.activation, y, bias, self.save, self.implementation)
+        return activate(as_function(self.activation), [(y, bias)], self.save, self.implementation)
 
 
 class _Projection(nn.Dense):

@@ -11,7 +11,7 @@ from jax.typing import DTypeLike
 from jaxacts._src.core.settings import Implementation, Save
 from jaxacts._src.gated.projections import kept_apart
 from jaxacts.layers import _gated_mlp
-from jaxacts.layers._activate import activate
+from jaxacts.layers._activate import activate, as_function
 
 __all__ = ["GatedMLP", "Linear"]
 
@@ -50,7 +50,7 @@ class Linear(nnx.Linear):
 
     def __call__(self, inputs: Array, out_sharding: Any = None) -> Array:
         y, bias = _product_and_bias(self, inputs, out_sharding)
-        return activate(self.activation, y, bias, self.save, self.implementation)
+        return activate(as_function(self.activation), [(y, bias)], self.save, self.implementation)
 
 
 def _product_and_bias(

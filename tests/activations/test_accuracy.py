@@ -11,7 +11,7 @@ import jaxacts
 from devtools import contract, jet
 from devtools.contract import Contract, Truth, widen
 from devtools.exact import ALL_CASES, DEFAULT_CASES, EXACT, INPUT_ONLY, NOT_INVERTIBLE
-from devtools.running import curvatures, value_and_slope, variants
+from devtools.running import curvatures, defaults_to_output, value_and_slope, variants
 from jaxacts._lookup import functions
 from tests.support.tools import each_dtype, value_and_pullback
 
@@ -26,7 +26,7 @@ contract_of = functools.lru_cache(maxsize=4)(Contract)
 def assert_within(expected, kind, got, variant):
     errors = expected.errors(kind, got)
     worst = errors.argmax()
-    exact = getattr(expected.truth, kind.removeprefix("output_"))[worst]
+    exact = getattr(expected.truth, kind.split("_")[-1])[worst]
     assert errors[worst] <= 1, (
         f"{variant}: {(errors > 1).sum()} wrong {kind}s; at x = {float(expected.x[worst])!r} it is "
         f"{float(np.asarray(got)[worst])!r} for {exact}, {errors[worst]:.3g} times too far"
@@ -50,9 +50,12 @@ def test_every_input(case, dtype, implementation):
         for (y, slope), slope_kind in zip(results, ["slope", "output_slope"], strict=False):
             for kind, got in (("value", np.asarray(y)), (slope_kind, np.asarray(slope))):
                 distinct[kind, got.tobytes()] = got, variant
+    is_default = has_output and defaults_to_output(case.function(), dtype)
     for (kind, _), (got, variant) in distinct.items():
         assert got.dtype == dtype
         assert_within(expected, kind, got, variant)
+        if kind == "output_slope" and is_default:
+            assert_within(expected, "default_slope", got, variant)
     # A kernel's second derivative is the reference's, so its other parameters add nothing.
     is_new = implementation == "reference" or case in DEFAULT_CASES
     if dtype.itemsize > 2 and is_new and case.name not in contract.PIECEWISE_LINEAR:

@@ -27,7 +27,8 @@ def test_cancellation_in_a_tail(on):
 
 
 def test_cancellation_in_a_gradient(on):
-    assert jax.grad(on(jaxacts.sigmoid))(jnp.bfloat16(8)) == jnp.bfloat16(3.3523767e-4)
+    assert jax.grad(on(jaxacts.sigmoid, None))(jnp.bfloat16(8)) == jnp.bfloat16(3.3523767e-4)
+    assert jax.grad(on(jaxacts.tanh, None))(jnp.bfloat16(4)) == jnp.bfloat16(1.3409507e-3)
 
 
 @pytest.mark.parametrize("dtype", [jnp.float16, jnp.bfloat16, jnp.float32])

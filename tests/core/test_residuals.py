@@ -18,9 +18,9 @@ KEEP_NOTHING = {"ceil", "floor", "identity", "round"}
 # needs no entry.
 PROMISED = {
     ("output", "no bit"): "brelu exp hard_shrink leaky_relu log_sigmoid reciprocal relu relu6 "
-    "sigmoid softplus softshrink sqrt tanh thresholded_relu",
+    "softplus softshrink sqrt thresholded_relu",
     ("input", "no bit"): "celu elu selu soft_sign sparse_plus squared_relu squareplus stanh "
-    "tanh_shrink",
+    "sigmoid tanh tanh_shrink",
     ("input", "a bit"): "abs gelu hard_sigmoid hard_silu hard_swish hard_tanh mish silu soft_relu "
     "sparse_sigmoid square swish",
 }

@@ -6,6 +6,7 @@ import flax.linen as nn
 import flax.serialization
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 from flax import nnx
 
@@ -139,6 +140,21 @@ def test_any_other_callable_is_composed(build):
         assert_close(jax.tree.leaves(got), jax.tree.leaves(want))
     kept = jax.tree.leaves(jax.vjp(layer, weights)[1])
     assert [array.shape for array in kept].count((16, 16)) == 1
+
+
+@each_library
+def test_only_our_functions_are_given_the_bias_and_the_settings(build):
+    def foreign(x, bias=0.5, save=2.0, implementation=3.0):
+        return jnp.tanh(x) * save + bias * implementation
+
+    own = jnp.arange(16.0)
+    (linear, weights), (other, _) = (
+        build(activation="identity"),
+        build(activation=foreign, save="input"),
+    )
+    bound, _ = build(activation=partial(jaxacts.relu, bias=own))
+    x, *got = jax.jit(lambda w: [f(w) for f in (linear, other, bound)])(weights)
+    assert_close(got, [np.tanh(x) * 2 + 1.5, np.maximum(x + own, 0)])
 
 
 @each_library

@@ -69,11 +69,15 @@ each_library = pytest.mark.parametrize("build", [linen, with_nnx])
             {"unit": partial(clamped_swiglu, limit=1), "use_bias": True},
         ),
         (
-            {"activation": jnp.arctan},
+            {"activation": lambda x, up=1.0: jnp.arctan(x * up)},
             {"unit": lambda g, u: jnp.arctan(g) * u, "names": ("w1", "w3", "w2"), "use_bias": True},
         ),
+        (
+            {"activation": lambda gate, up, bias=0.5: jnp.tanh(gate) * up + bias},
+            {"unit": lambda g, u: jnp.tanh(g) * u + 0.5, "use_bias": True},
+        ),
     ],
-    ids=["llama", "gpt-oss", "any callable"],
+    ids=["llama", "gpt-oss", "any callable", "a gated form of one's own"],
 )
 def test_a_checkpoint_of_three_dense_layers_loads(build, arguments, plain):
     theirs = Plain(16, **plain)

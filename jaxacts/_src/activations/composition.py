@@ -9,11 +9,11 @@ from jaxacts._src.core.primitives import forward_p
 from jaxacts._src.core.settings import IMPLEMENTATION, SAVE, Choice
 
 
-def compose(function: Function, x: Array, implementation: Choice) -> Array:
-    """function(x), where any jaxacts calls inside follow `implementation` and keep their input."""
+def compose(function: Function, *arrays: Array, implementation: Choice) -> Array:
+    """Calls it so that any jaxacts calls inside follow `implementation` and keep their input."""
     with SAVE.context(Choice("input")), IMPLEMENTATION.context(implementation):
         if demanded_backend(implementation) and forward_p.name not in str(
-            jax.make_jaxpr(function)(x)
+            jax.make_jaxpr(function)(*arrays)
         ):
             check_demand(implementation, f"the activation {function!r} calls no jaxacts function")
-        return function(x)
+        return function(*arrays)

@@ -38,7 +38,8 @@ class Activation:
     name: ClassVar[str]  # The functor's kName.
     has_slope: ClassVar[bool] = True
     has_flat_pieces: ClassVar[bool] = False
-    prefers_output: ClassVar[bool] = False  # As the default, where that needs no mask.
+    # As the default, where that needs no mask. Only if y gives the slope to within 4 ULP.
+    prefers_output: ClassVar[bool] = False
     keeps_integers: ClassVar[bool] = False
     keeps_weak_type: ClassVar[bool] = True  # As its twin in jax.nn does.
 

@@ -20,7 +20,6 @@ from jaxacts._src.core.settings import Implementation, Save
 
 class Sigmoid(Activation):
     name = "sigmoid"
-    prefers_output = True
 
     def value(self, x: Array) -> Array:
         return jax.lax.logistic(x)
@@ -44,8 +43,7 @@ def sigmoid(
 ) -> Array:
     """σ(x) = 1 / (1 + exp(−x)).
 
-    By default the gradient comes from y, and is 0 where y has rounded to 1. `save="input"` keeps it
-    accurate there.
+    With `save="output"` the gradient comes from y, and is 0 where y has rounded to 1.
 
     Args:
         x: The input array.
@@ -64,7 +62,6 @@ def sigmoid(
 
 class Tanh(Activation):
     name = "tanh"
-    prefers_output = True
 
     def value(self, x: Array) -> Array:
         return jnp.tanh(x)
@@ -87,8 +84,7 @@ def tanh(
 ) -> Array:
     """tanh x.
 
-    By default the gradient comes from y, and is 0 where y has rounded to ±1. `save="input"` keeps
-    it accurate there.
+    With `save="output"` the gradient comes from y, and is 0 where y has rounded to ±1.
 
     Args:
         x: The input array.

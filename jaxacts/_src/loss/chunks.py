@@ -18,7 +18,7 @@ from jaxacts._src.core.operation import Arrays
 from jaxacts._src.core.settings import Choice
 from jaxacts._src.loss import kernels, pieces
 from jaxacts._src.loss.arguments import IGNORED
-from jaxacts._src.loss.statistics import Rows, Statistics, merge_along
+from jaxacts._src.loss.statistics import Rows, Statistics, merge_along, rounded
 from jaxacts._src.lowering.custom_call import Types
 from jaxacts._src.runtime.dtypes import arithmetic_dtype
 
@@ -117,11 +117,13 @@ class Chunks:
 
     def _logits(self, x: Array, arrays: Arrays, chunk: _Chunk) -> Array:
         weights = self._columns(arrays, "weights", chunk).astype(self.dtype)
-        logits = jnp.einsum(f"...f,{self.of_weights}->...pc", x, weights).astype(self.logits_dtype)
+        logits = jnp.einsum(f"...f,{self.of_weights}->...pc", x, weights)
         if "bias" not in arrays:
             return logits
-        bias = self._columns(arrays, "bias", chunk).astype(logits.dtype)
-        return logits + lax.broadcast_to_rank(bias, logits.ndim)
+        bias = self._columns(arrays, "bias", chunk)
+        return (rounded(logits) + lax.broadcast_to_rank(bias, logits.ndim)).astype(
+            self.logits_dtype
+        )
 
     def _rows(self, chunk: _Chunk) -> Rows:
         logits = self._logits(self.x, self.arrays, chunk)

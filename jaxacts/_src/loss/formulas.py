@@ -48,15 +48,22 @@ class _Formula(Operation):
         return self.overrule(inputs, *pullback(jnp.ones_like(y)))
 
     def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
-        return {"numbers": _product(dy[..., None], self._derivatives(residuals))}
+        return {"numbers": _absorbing_product(dy[..., None], self._derivatives(residuals))}
 
     def pushforward(self, residuals: Arrays, tangents: Arrays) -> Array:
-        return _product(self._derivatives(residuals), tangents["numbers"]).sum(-1)
+        return _absorbing_product(self._derivatives(residuals), tangents["numbers"]).sum(-1)
 
 
 def _product(weight: Array, value: Array) -> Array:
     """0 for a weight of 0, whatever the value."""
     return weight * jnp.where((weight == 0) & ~jnp.isfinite(value), 0, value)
+
+
+def _absorbing_product(a: Array, b: Array) -> Array:
+    """0 where either is 0."""
+    return jnp.where((b == 0) & ~jnp.isfinite(a), 0, a) * jnp.where(
+        (a == 0) & ~jnp.isfinite(b), 0, b
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -110,6 +117,11 @@ class _TargetLoss(_Formula):
         row = Statistics.of(numbers)
         return row.mass * jnp.log(jnp.where(row.others == 0, 1, row.others)) - row.spread
 
+    def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
+        """A row without targets is padding, whose cotangent is infinite if all rows are."""
+        is_padding = Statistics.of(residuals["numbers"]).mass == 0
+        return super().pullback(residuals, jnp.where(is_padding & ~jnp.isfinite(dy), 0, dy))
+
 
 @dataclass(frozen=True, kw_only=True)
 class _LogSumExp(_Formula):
@@ -132,7 +144,7 @@ def label_loss(row: Statistics, labels: Array, recipe: Recipe) -> Array:
     op = _LabelLoss(softcap=recipe.softcap, as_in_optax=recipe.as_in_optax)
     loss = run_operation(op, numbers=numbers, labels=labels)
     if recipe.as_in_optax:
-        loss += jnp.where(labels == INVALID, jnp.nan, jnp.zeros_like(loss))
+        loss += 0 / (labels != INVALID).astype(loss.dtype)  # jax.debug_nans sees an unused NaN.
     return loss
 
 

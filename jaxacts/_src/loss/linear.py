@@ -48,6 +48,9 @@ class LinearStatistics(RowStatistics):
     def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
         def gradients(arrays: Arrays, dy: Array) -> Arrays:
             peak, cotangent = Statistics.of(arrays["y"]).peak, Statistics.of(dy)
+            # A row without a cotangent adds nothing to the weights' gradient, even if it is NaN.
+            x, is_idle = arrays["x"], (dy == 0).all(-1, keepdims=True)
+            arrays = {**arrays, "x": jnp.where(is_idle & ~jnp.isfinite(x), 0, x)}
             variables = {name: arrays[name] for name in self.variables}
             if not self.higher_order:
                 return self._chunks(arrays).gradients(variables, peak, cotangent)

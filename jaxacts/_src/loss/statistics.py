@@ -41,6 +41,26 @@ class Statistics(NamedTuple):
         return type(self)(*map(function, self))
 
 
+def rounded(logits: Array) -> Array:
+    """Widened, with no more digits than their dtype has.
+
+    XLA may skip a cast to 16 bits and back, and may do so in one pass only. The peak that the
+    forward pass keeps would then belong to other logits than the backward pass sees.
+    """
+    wide = widen(logits)
+    if wide.dtype == logits.dtype:
+        return wide
+    return _with_digits(wide, jnp.finfo(logits.dtype).nmant)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _with_digits(x: Array, digits: int) -> Array:
+    return lax.reduce_precision(x, jnp.finfo(x.dtype).nexp, digits)
+
+
+_with_digits.defjvp(lambda digits, x, dx: (_with_digits(x[0], digits), dx[0]))
+
+
 def _cap_terms(x: Array, peak: Array, softcap: float) -> tuple[Array, Array, Array, Array]:
     """As in ops/logit_cap.h, which explains them."""
     far, rate = 20 * softcap, 2 / softcap
@@ -141,7 +161,7 @@ class Rows(NamedTuple):
         return jnp.where(classes == self._spread(self.labels), if_label, otherwise)
 
     def _targets(self) -> Array:
-        x = widen(self.logits)
+        x = rounded(self.logits)
         targets = (
             jnp.full_like(x, EVEN_TARGET) if self.targets is None else self.targets.astype(x.dtype)
         )
@@ -151,9 +171,9 @@ class Rows(NamedTuple):
         """0 where excluded, so that nothing there reaches a derivative."""
         peak = self._spread(lax.stop_gradient(peak))
         x = (
-            widen(self.logits)
+            rounded(self.logits)
             if self.where is None
-            else jnp.where(self.where, widen(self.logits), peak)
+            else jnp.where(self.where, rounded(self.logits), peak)
         )
         return gap(x, peak, self.softcap)
 
@@ -163,10 +183,10 @@ class Rows(NamedTuple):
     def _through_cap(self, dz: Array) -> Array:
         if self.softcap is None:
             return dz
-        return dz * cap_slope(keep(self.where, widen(self.logits)), self.softcap)
+        return dz * cap_slope(keep(self.where, rounded(self.logits)), self.softcap)
 
     def statistics(self) -> Statistics:
-        x, targets = widen(self.logits), self._targets()
+        x, targets = rounded(self.logits), self._targets()
         # As in the kernels, a NaN shows in the sums and not in the peak.
         candidates = keep(self.where, jnp.where(jnp.isnan(x), -jnp.inf, x), -jnp.inf)
         peak = jnp.max(lax.stop_gradient(candidates), self.axis, initial=jnp.finfo(x.dtype).min)

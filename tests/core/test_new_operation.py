@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxacts
-from jaxacts._src.core.differentiation import run_operation
+from jaxacts._src.core.differentiation import named_results, run_operation
 from jaxacts._src.core.operation import Operation
 from jaxacts._src.core.settings import Choice
 from jaxacts._src.lowering.elementwise_call import emit_flat
@@ -40,8 +40,8 @@ class InPlaceSilu(Operation):
     def forward(self, inputs):
         return {"kept": inputs["signal"], "y": jax.nn.silu(inputs["signal"])}
 
-    def pullback(self, residuals, dy):
-        return {"signal": slope(residuals["kept"]) * dy}
+    def pullback(self, residuals, cotangents):
+        return {"signal": slope(residuals["kept"]) * cotangents["y"]}
 
     def extra_tangents(self, inputs, tangents):
         return {"kept": tangents["signal"]}
@@ -85,3 +85,43 @@ def test_a_remat_policy_keeps_the_extra_output(silu):
     policy = jax.checkpoint_policies.save_only_these_names(jaxacts.OUTPUT_NAME)
     block = jax.checkpoint(lambda x: jnp.sin(silu(2 * x)).sum(), policy=policy)
     assert str(jax.make_jaxpr(jax.grad(block))(X)).count("jaxacts_forward") == 1
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Waves(Operation):
+    """Has two results, and a reading."""
+
+    results: tuple[str, ...] = ("sin", "cos")
+    readings: tuple[str, ...] = ("turns",)
+    name = "waves"
+
+    def forward_types(self, inputs):
+        x = inputs["x"]
+        return {"sin": x, "cos": x, "turns": x.update(dtype=jnp.dtype("int32"))}
+
+    def forward(self, inputs):
+        x = inputs["x"]
+        return {"sin": jnp.sin(x), "cos": jnp.cos(x), "turns": (x // (2 * jnp.pi)).astype("int32")}
+
+    def pushforward(self, residuals, tangents):
+        x, dx = residuals["x"], tangents["x"]
+        return {"sin": jnp.cos(x) * dx, "cos": -jnp.sin(x) * dx}
+
+    def pullback(self, residuals, cotangents):
+        return {"x": sum(self.pushforward(residuals, {"x": d})[n] for n, d in cotangents.items())}
+
+
+def test_results_have_names_and_an_unread_one_has_no_cotangent():
+    def ours(x):
+        return named_results(Waves(implementation=Choice("reference")), x=x)
+
+    def transforms(f, x):
+        def loss(x):
+            return jnp.sum(f(x)["sin"] ** 3 * f(x)["turns"] + f(x)["cos"])
+
+        return jax.vmap(jax.grad(loss))(x), jax.hessian(loss)(x[0])
+
+    run = jax.jit(transforms, static_argnums=0)
+    assert_close(run(ours, X), run(lambda x: Waves.forward(None, {"x": x}), X))
+    program = str(jax.make_jaxpr(jax.grad(lambda x: ours(x)["cos"].sum()))(X))
+    assert re.search(r"jaxacts_pullback.*results=\('cos',\)", program, re.DOTALL)

@@ -88,13 +88,14 @@ class Elementwise(Operation):
         floor = float(jnp.finfo(y.dtype).eps) / 64 if self.higher_order else 0
         return self.activation.slope_at_output(Output(widen(y), side, floor))
 
-    def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
+    def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
+        dy = cotangents["y"]
         dx = chain(self._slope(residuals), widen(dy))
-        cotangents = {"x": dx.astype(dy.dtype)}
-        return cotangents | {"bias": sum_rows(dx, self.batch_rank)} if self.has_bias else cotangents
+        gradients = {"x": dx.astype(dy.dtype)}
+        return gradients | {"bias": sum_rows(dx, self.batch_rank)} if self.has_bias else gradients
 
-    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Array:
-        return chain(self._slope(residuals), _argument(tangents)).astype(tangents["x"].dtype)
+    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Arrays:
+        return {"y": chain(self._slope(residuals), _argument(tangents)).astype(tangents["x"].dtype)}
 
     def kernel(self, *, backward: bool) -> dict[str, Any]:
         save = "mask" if self.has_mask else "output" if backward and self.saves_output else "input"

@@ -2,10 +2,9 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from jax import Array
-from jax.core import ShapedArray
 
 from jaxacts._src.core.settings import Choice
 from jaxacts._src.lowering.custom_call import Emitter, Types, Values
@@ -19,20 +18,21 @@ class Operation:
     """One call's static description: the parameter of the primitives.
 
     Every array has a name. The forward pass maps the inputs, which are `variables` and `constants`,
-    to `outputs`, of which the caller gets "y". The pullback maps `residuals` and y's cotangent "dy"
-    to each variable's cotangent, under the variable's name. The pushforward is its transpose. All
-    three exist in jax.numpy, and the first two as kernels.
+    to `outputs`, of which the caller gets the `results` and the `readings`. The pullback maps
+    `residuals` and the results' cotangents to the variables' cotangents. Each goes by the name of
+    its array, except that a kernel knows y's as "dy". The pushforward is the pullback's transpose.
+    All three exist in jax.numpy, and the first two as kernels.
     """
 
     implementation: Choice
     variables: tuple[str, ...] = ("x",)  # The inputs that have a gradient.
     constants: tuple[str, ...] = ()
+    # The outputs that have a derivative. A pullback lists only those that have a cotangent.
+    results: tuple[str, ...] = ("y",)
+    readings: tuple[str, ...] = ()  # Outputs that the caller gets too, but that have none.
     saves_output: bool = False
     batch_rank: int = 0  # Leading axes that vmap has added to every operand.
     higher_order: bool = False  # The jax.numpy forms are about to be differentiated.
-    broadcasts: ClassVar[tuple[str, ...]] = ()  # Operands that may have length 1 on any axis.
-    # Operands that all rows share. Unless vmap varies one, its axis is just one more axis of rows.
-    shared: ClassVar[tuple[str, ...]] = ()
 
     @property
     def name(self) -> str:
@@ -44,9 +44,23 @@ class Operation:
         return self.variables + self.constants
 
     @property
+    def broadcasts(self) -> tuple[str, ...]:
+        """Operands that may have length 1 on any axis."""
+        return ()
+
+    @property
+    def shared(self) -> tuple[str, ...]:
+        """Operands that all rows share. Unless vmap varies one, its axis is just more rows."""
+        return ()
+
+    @property
     def outputs(self) -> tuple[str, ...]:
-        """The result "y", and then any arrays that exist only to be kept."""
-        return ("y",)
+        """What the caller gets, and then any arrays that exist only to be kept."""
+        return self.results + self.readings
+
+    @property
+    def cotangents(self) -> tuple[str, ...]:
+        return tuple(f"d{name}" for name in self.results)
 
     @property
     def residuals(self) -> tuple[str, ...]:
@@ -72,20 +86,20 @@ class Operation:
     def pullback_types(self, residuals: Types) -> Types:
         return {name: residuals[name if name in residuals else "y"] for name in self.variables}
 
-    def pushforward_type(self, residuals: Types) -> ShapedArray:
-        return (residuals if "y" in residuals else self.forward_types(residuals))["y"]
+    def pushforward_types(self, residuals: Types) -> Types:
+        return residuals if "y" in residuals else self.forward_types(residuals)
 
     def forward(self, inputs: Arrays) -> Arrays:
         raise NotImplementedError
 
-    def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
+    def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
         raise NotImplementedError
 
-    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Array:
+    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Arrays:
         raise NotImplementedError
 
     def extra_tangents(self, inputs: Arrays, tangents: Arrays) -> Arrays:
-        """The tangents of outputs other than y through which higher derivatives must pass."""
+        """The tangents of kept outputs through which higher derivatives must pass."""
         return {}
 
     def composition(self, types: Types, devices: Devices) -> Self | None:

@@ -22,9 +22,9 @@ from jaxacts._src.lowering.composition import lower_composition
 from jaxacts._src.lowering.custom_call import Emitter
 from jaxacts._src.lowering.sharding import Devices, on_current_mesh
 
-forward_p = Primitive("jaxacts_forward")  # inputs -> y, extras
-pullback_p = Primitive("jaxacts_pullback")  # residuals, dy -> cotangents
-pushforward_p = Primitive("jaxacts_pushforward")  # residuals, tangents -> dy
+forward_p = Primitive("jaxacts_forward")  # inputs -> outputs
+pullback_p = Primitive("jaxacts_pullback")  # residuals, results' cotangents -> variables'
+pushforward_p = Primitive("jaxacts_pushforward")  # residuals, variables' tangents -> results'
 
 _DIRECTIONS = {forward_p: "forward", pullback_p: "backward", pushforward_p: "tangent"}
 
@@ -33,11 +33,11 @@ def _operand_names(primitive: Primitive, op: Operation) -> tuple[str, ...]:
     """A pushforward's tangents are left out: they have the names of their variables."""
     if primitive is forward_p:
         return op.inputs
-    return (*op.residuals, "dy") if primitive is pullback_p else op.residuals
+    return op.residuals + op.cotangents if primitive is pullback_p else op.residuals
 
 
 def _result_names(primitive: Primitive, op: Operation) -> tuple[str, ...]:
-    return {forward_p: op.outputs, pullback_p: op.variables, pushforward_p: ("y",)}[primitive]
+    return {forward_p: op.outputs, pullback_p: op.variables, pushforward_p: op.results}[primitive]
 
 
 def _named(names: Sequence[str], args: Sequence[Any]) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def _result_types(primitive: Primitive, *types: ShapedArray, op: Operation) -> l
     elif primitive is pullback_p:
         results = op.pullback_types(_named(op.residuals, types))
     else:
-        results = {"y": op.pushforward_type(_named(op.residuals, types))}
+        results = op.pushforward_types(_named(op.residuals, types))
     return [on_current_mesh(results[name]) for name in _result_names(primitive, op)]
 
 
@@ -72,9 +72,9 @@ def _reference(primitive: Primitive, op: Operation, *args: Array) -> list[Array]
     if primitive is forward_p:
         results = op.forward(_named(op.inputs, args))
     elif primitive is pullback_p:
-        results = op.pullback(residuals, *linear)
+        results = op.pullback(residuals, _named(op.results, linear))
     else:
-        results = {"y": op.pushforward(residuals, _named(op.variables, linear))}
+        results = op.pushforward(residuals, _named(op.variables, linear))
     return [results[name] for name in _result_names(primitive, op)]
 
 
@@ -149,9 +149,9 @@ def _batch(
     return results, [0] * len(results)
 
 
-def _pushforward(op: Operation, residuals: Sequence[Array], tangents: Sequence[Any]) -> Array:
+def _pushforward(op: Operation, residuals: Sequence[Array], tangents: Sequence[Any]) -> list[Array]:
     primitive = pullback_p if op.is_symmetric else pushforward_p
-    return primitive.bind(*residuals, *map(ad.instantiate_zeros, tangents), op=op)[0]
+    return primitive.bind(*residuals, *map(ad.instantiate_zeros, tangents), op=op)
 
 
 def _forward_jvp(
@@ -162,7 +162,8 @@ def _forward_jvp(
     outputs = forward_p.bind(*primals, op=op)
     moving = list(map(ad.instantiate_zeros, tangents[: len(op.variables)]))
     dy = _pushforward(op.replace(higher_order=True), select_residuals(op, primals, outputs), moving)
-    known = {"y": dy, **op.extra_tangents(_named(op.inputs, primals), _named(op.variables, moving))}
+    extra = op.extra_tangents(_named(op.inputs, primals), _named(op.variables, moving))
+    known = {**_named(op.results, dy), **extra}
     zeros = (ad.Zero(jax.typeof(output).to_tangent_aval()) for output in outputs)
     return outputs, list(map(known.get, op.outputs, zeros))
 
@@ -197,10 +198,14 @@ def _transpose(
     primitive: Primitive, cotangents: Sequence[Any], *args: Any, op: Operation
 ) -> list[Any]:
     residuals, linear = _split(op, args)
+    if all(type(cotangent) is ad.Zero for cotangent in cotangents):
+        return [None] * len(args)
     if primitive is pullback_p:
-        results = [_pushforward(op, residuals, cotangents)]
+        results = _pushforward(op, residuals, cotangents)
     else:
-        results = pullback_p.bind(*residuals, ad.instantiate_zeros(cotangents[0]), op=op)
+        # A result that nobody reads costs the backward pass nothing.
+        live = {n: c for n, c in _named(op.results, cotangents).items() if type(c) is not ad.Zero}
+        results = pullback_p.bind(*residuals, *live.values(), op=op.replace(results=tuple(live)))
     wanted = (
         r if ad.is_undefined_primal(arg) else None for r, arg in zip(results, linear, strict=True)
     )

@@ -100,21 +100,22 @@ class Gated(Operation):
         saved = from_output.Saved.of(self.activation, y, kept, bias, bits)
         return saved.differentiable() if self.higher_order else saved
 
-    def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
+    def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
+        dy = cotangents["y"]
         derivatives = self._derivatives(residuals)
         halves = derivatives.through_gate(widen(dy)), derivatives.through_up(widen(dy))
         wide = [self.packing.join(*halves)] if self.packing else halves
         sums = [sum_rows(each, self.batch_rank) for each in wide] if self.biases else []
-        cotangents = [*(each.astype(dy.dtype) for each in wide), *sums]
-        return dict(zip(self.variables, cotangents, strict=True))
+        gradients = [*(each.astype(dy.dtype) for each in wide), *sums]
+        return dict(zip(self.variables, gradients, strict=True))
 
-    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Array:
+    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Arrays:
         derivatives, (dgate, dup) = (
             self._derivatives(residuals),
             gate_and_up(self.packing, tangents),
         )
         dy = derivatives.through_gate(dgate) + derivatives.through_up(dup)
-        return dy.astype(tangents[self.variables[0]].dtype)
+        return {"y": dy.astype(tangents[self.variables[0]].dtype)}
 
     def extra_tangents(self, inputs: Arrays, tangents: Arrays) -> Arrays:
         if not self.saves_output:

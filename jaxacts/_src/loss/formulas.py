@@ -47,11 +47,12 @@ class _Formula(Operation):
         y, pullback = jax.vjp(self.value, inputs["numbers"])
         return self.overrule(inputs, *pullback(jnp.ones_like(y)))
 
-    def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
+    def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
+        dy = cotangents["y"]
         return {"numbers": _absorbing_product(dy[..., None], self._derivatives(residuals))}
 
-    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Array:
-        return _absorbing_product(self._derivatives(residuals), tangents["numbers"]).sum(-1)
+    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Arrays:
+        return {"y": _absorbing_product(self._derivatives(residuals), tangents["numbers"]).sum(-1)}
 
 
 def _product(weight: Array, value: Array) -> Array:
@@ -117,10 +118,11 @@ class _TargetLoss(_Formula):
         row = Statistics.of(numbers)
         return row.mass * jnp.log(jnp.where(row.others == 0, 1, row.others)) - row.spread
 
-    def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
+    def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
         """A row without targets is padding, whose cotangent is infinite if all rows are."""
+        dy = cotangents["y"]
         is_padding = Statistics.of(residuals["numbers"]).mass == 0
-        return super().pullback(residuals, jnp.where(is_padding & ~jnp.isfinite(dy), 0, dy))
+        return super().pullback(residuals, {"y": jnp.where(is_padding & ~jnp.isfinite(dy), 0, dy)})
 
 
 @dataclass(frozen=True, kw_only=True)

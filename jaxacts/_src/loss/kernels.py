@@ -68,7 +68,8 @@ class _Kernels(Operation):
     def forward(self, inputs: Arrays) -> Arrays:
         return self._rows(inputs).statistics()._asdict()
 
-    def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
+    def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
+        dy = cotangents["y"]
         peak, dspread = residuals["peak"], residuals.get("dspread", dy)
         cotangent = Statistics(peak, residuals["dothers"], dspread, peak, dy, peak)
         return {"logits": self._rows(residuals).logits_gradient(peak, cotangent)}

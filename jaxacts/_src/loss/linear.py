@@ -45,7 +45,9 @@ class LinearStatistics(RowStatistics):
             )
         }
 
-    def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
+    def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
+        dy = cotangents["y"]
+
         def gradients(arrays: Arrays, dy: Array) -> Arrays:
             peak, cotangent = Statistics.of(arrays["y"]).peak, Statistics.of(dy)
             # A row without a cotangent adds nothing to the weights' gradient, even if it is NaN.
@@ -59,7 +61,7 @@ class LinearStatistics(RowStatistics):
 
         return self._for_each_batch(gradients, residuals, dy)
 
-    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Array:
+    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Arrays:
         def tangent(arrays: Arrays, tangents: Arrays) -> Array:
             peak = Statistics.of(arrays["y"]).peak
             if not self.higher_order:
@@ -68,7 +70,7 @@ class LinearStatistics(RowStatistics):
             logits, dlogits = jax.jvp(self._all_logits, (variables,), (tangents,))
             return self._rows(logits, arrays).tangent(peak, dlogits).stacked()
 
-        return self._for_each_batch(tangent, residuals, tangents)
+        return {"y": self._for_each_batch(tangent, residuals, tangents)}
 
     def _all_logits(self, variables: Arrays) -> Array:
         """For higher derivatives, which JAX takes and which would keep every chunk anyway."""

@@ -104,7 +104,8 @@ class LogitStatistics(RowStatistics):
             check_vma=False,
         )(arrays, per_row)
 
-    def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
+    def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
+        dy = cotangents["y"]
         rows, cotangent = self._rows(residuals), Statistics.of(dy)
         peak = Statistics.of(residuals["y"]).peak
         is_left_to_xla = self.is_split_automatically and not demanded_backend(self.implementation)
@@ -119,13 +120,15 @@ class LogitStatistics(RowStatistics):
             gradients["targets"] = rows.targets_gradient(peak, cotangent).astype(rows.targets.dtype)
         return gradients
 
-    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Array:
+    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Arrays:
         peak = Statistics.of(residuals["y"]).peak
-        return (
-            self._rows(residuals)
-            .tangent(peak, tangents["logits"], tangents.get("targets"))
-            .stacked()
-        )
+        return {
+            "y": (
+                self._rows(residuals)
+                .tangent(peak, tangents["logits"], tangents.get("targets"))
+                .stacked()
+            )
+        }
 
 
 def statistics_of(rows: Rows, implementation: Choice) -> Statistics:

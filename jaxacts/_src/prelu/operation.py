@@ -38,14 +38,15 @@ class Prelu(Operation):
     def _partials(self, x: Array, slope: Array) -> tuple[Array, Array]:
         return LeakyRelu(spread_columns(slope, x)).slope(widen(x)), jnp.where(x >= 0, 0, widen(x))
 
-    def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
+    def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
+        dy = cotangents["y"]
         dx, dslope = (chain(partial, widen(dy)) for partial in self._partials(**residuals))
         return {"x": dx.astype(dy.dtype), "slope": sum_rows(dslope, self.batch_rank)}
 
-    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Array:
+    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Arrays:
         (by_x, by_slope), dx = self._partials(**residuals), tangents["x"]
         dy = chain(by_x, widen(dx)) + chain(spread_columns(tangents["slope"], dx), by_slope)
-        return dy.astype(dx.dtype)
+        return {"y": dy.astype(dx.dtype)}
 
     def kernel(self, *, backward: bool) -> dict[str, Any]:
         return {"function": LeakyRelu.name, "columns": "parameter"}

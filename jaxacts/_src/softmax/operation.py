@@ -57,7 +57,8 @@ class Softmax(Operation):
         # Log-probabilities are x shifted and have the same softmax, so either serves log_softmax.
         return widen(residuals["y" if self.saves_output else "x"]), residuals.get("where")
 
-    def pullback(self, residuals: Arrays, dy: Array) -> Arrays:
+    def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
+        dy = cotangents["y"]
         saved, where = self._saved(residuals)
         if self.is_log:
             return {"x": log_softmax_cotangent(saved, widen(dy), where, self.axes).astype(dy.dtype)}
@@ -68,9 +69,9 @@ class Softmax(Operation):
             p /= jnp.maximum(p.sum(self.axes, keepdims=True), 0.5)
         return {"x": times_softmax_jacobian(p, widen(dy), where, self.axes).astype(dy.dtype)}
 
-    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Array:
+    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Arrays:
         (saved, where), dx = self._saved(residuals), tangents["x"]
-        return log_softmax_tangent(saved, widen(dx), where, self.axes).astype(dx.dtype)
+        return {"y": log_softmax_tangent(saved, widen(dx), where, self.axes).astype(dx.dtype)}
 
     def kernel(self, *, backward: bool) -> dict[str, Any]:
         return {"function": self.name} | (

@@ -54,6 +54,19 @@ def softmax_with_one_more_class(x):
     return weights / (1 + weights.sum(-1, keepdims=True))
 
 
+def _times_reciprocal(x):
+    weights = jnp.exp(x)
+    return jnp.reciprocal(weights.sum(-1, keepdims=True)) * weights
+
+
+def _square(function):
+    """On square arrays, a sum along the wrong axis still fits."""
+    return lambda x: function(x[:, : len(x)]) @ x
+
+
+own_relu = jax.custom_jvp(jax.nn.relu)
+own_relu.defjvps(lambda dx, y, x: dx)
+
 # Each spelling, and the start of the call that must replace it.
 _NAMES = (
     "gelu silu mish sigmoid log_sigmoid tanh softplus soft_sign sparse_plus selu elu celu "
@@ -80,6 +93,17 @@ MATCHES = {name: (getattr(jax.nn, name), f"{name}(x") for name in _NAMES.split()
     "gelu in float32": (lambda x: jax.nn.gelu(x.astype("float32")).astype(x.dtype), "gelu(x"),
     "softmax of columns": (lambda x: jax.nn.softmax(x, 0), "softmax(x, axis=0"),
     "mapped softmax": (jax.vmap(jax.nn.softmax), "softmax(x, axis=1"),
+    "softmax by hand": (
+        lambda x: (e := jnp.exp(x - x.max(-1, keepdims=True))) / e.sum(-1)[:, None],
+        "softmax(x",
+    ),
+    "softmax with a reciprocal": (_times_reciprocal, "softmax(x"),
+    "softmax from logsumexp": (
+        lambda x: jnp.exp(x - jax.nn.logsumexp(x, -1, keepdims=True)),
+        "softmax(x",
+    ),
+    "log_softmax from logsumexp": (lambda x: x - jax.nn.logsumexp(x, 0), "log_softmax(x, axis=0"),
+    "softmax mapped over columns": (jax.vmap(jax.nn.softmax, 1, 1), "softmax(x"),
     "mapped mish": (jax.vmap(jax.nn.mish), "mish(x"),
 }
 NEAR_MISSES = {
@@ -95,12 +119,18 @@ NEAR_MISSES = {
     "shifted softplus": lambda x: jnp.logaddexp(x, 1.0),
     "inner value used": lambda x: (lambda s: x * s + s)(jax.nn.sigmoid(1.702 * x)),
     "one more class": softmax_with_one_more_class,
+    "own rule around relu": lambda x: own_relu(x) * (x + 1),
+    "sums across the rows": _square(lambda x: (e := jnp.exp(x)) / e.sum(-1)),
+    "sums of the transpose": _square(lambda x: (e := jnp.exp(x)) / e.T.sum(-1, keepdims=True)),
+    "stopped sums": lambda x: (e := jnp.exp(x)) / lax.stop_gradient(e.sum(-1, keepdims=True)),
+    "two shifts": lambda x: jnp.exp(x - 1) / jnp.exp(x - 2).sum(-1, keepdims=True),
+    "a mask on the sums alone": lambda x: (e := jnp.exp(x)) / e.sum(-1, keepdims=True, where=x < 9),
 }
 
 
 def normal(*shapes, dtype="float32", seed=0):
     random = np.random.default_rng(seed)
-    return [jnp.asarray(random.normal(size=shape), dtype) for shape in shapes]
+    return jax.device_put([random.normal(size=s).astype(jnp.dtype(dtype)) for s in shapes])
 
 
 def between_products(activation):
@@ -113,22 +143,37 @@ def replacements(function, *args):
 
 def value_and_gradients(function, *args):
     """With a fixed, uneven cotangent, for every floating-point argument."""
-
-    def run(*args):
-        y, pullback = jax.vjp(function, *args)
-        dy = jnp.cos(jnp.arange(y.size, dtype="float32")).reshape(y.shape).astype(y.dtype)
-        return [y, *(g for g in jax.tree.leaves(pullback(dy)) if g.dtype != jax.dtypes.float0)]
-
-    return jax.jit(run)(*args)
+    y, pullback = jax.vjp(function, *args)
+    dy = np.cos(np.arange(y.size)).reshape(y.shape).astype(y.dtype)
+    gradients = jax.tree.leaves(pullback(jnp.zeros_like(y) + dy))
+    return [y, *(g for g in gradients if g.dtype != jax.dtypes.float0)]
 
 
-def assert_same_results(function, *args, tolerance=2e-5, **settings):
-    """The tolerance is relative to each array's largest element."""
+def assert_all_the_same(cases, tolerance=2e-5, **settings):
+    """Compiles one program for a dict of functions with their arguments.
+
+    It compares values, gradients and their whole types. The tolerance is relative to each array's
+    largest element.
+    """
+
+    def run(arguments):
+        results = {}
+        for name, (function, *_) in cases.items():
+            versions = jaxacts.optimize(function, **settings), function
+            ours, theirs = (value_and_gradients(each, *arguments[name]) for each in versions)
+            assert list(map(jax.typeof, ours)) == list(map(jax.typeof, theirs)), name
+            results[name] = list(zip(ours, theirs, strict=True))
+        return results
+
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "jaxacts.optimize .* found no")
-        actual = value_and_gradients(jaxacts.optimize(function, **settings), *args)
-    for ours, theirs in zip(actual, value_and_gradients(function, *args), strict=True):
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
-        scale = np.abs(np.nan_to_num(theirs)).max()
-        np.testing.assert_allclose(ours, theirs, rtol=0, atol=tolerance * scale + 1e-30)
+        results = jax.jit(run)({name: case[1:] for name, case in cases.items()})
+    for name, pairs in results.items():
+        for ours, theirs in pairs:
+            ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
+            bound = tolerance * np.abs(np.nan_to_num(theirs)).max() + 1e-30
+            np.testing.assert_allclose(ours, theirs, rtol=0, atol=bound, err_msg=str(name))
+
+
+def assert_same_results(function, *args, **settings):
+    assert_all_the_same({"": (function, *args)}, **settings)

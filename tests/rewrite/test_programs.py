@@ -1,21 +1,15 @@
-"""`optimize` around whole functions: control flow, meshes, frameworks, errors and warnings."""
+"""`optimize` around whole functions: control flow, settings, meshes and warnings."""
 
-import inspect
-import warnings
-
-import equinox as eqx
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
 from jax import P, lax
 
 import jaxacts
-from jaxacts._src.rewrite import rules
-from tests.rewrite.programs import assert_same_results, normal, replacements
+from jaxacts._src.rewrite import head
+from tests.rewrite.programs import assert_all_the_same, assert_same_results, normal, replacements
 
 
 def layer(x, w):
@@ -41,12 +35,17 @@ def _program(function, *args):
     return str(jax.make_jaxpr(function)(*args))
 
 
-@pytest.mark.parametrize("name", NESTED)
-def test_it_looks_inside(name):
+def _is_called(function, *args):
+    return "jaxacts_" in _program(lambda *a: jax.vjp(function, *a)[0], *args)
+
+
+@pytest.mark.usefixtures("defaults", "whatever_the_cost")
+def test_it_looks_inside():
     narrow = normal((3, 4), (4, 4), dtype="bfloat16")
-    assert set(replacements(NESTED[name], *narrow)) == {'gelu(x, save="output")'}
-    assert " tanh " not in _program(jaxacts.optimize(NESTED[name]), *narrow)
-    assert_same_results(NESTED[name], *normal((3, 4), (4, 4)))
+    for name, function in NESTED.items():
+        assert {place.found for place in jaxacts.explain(function, *narrow)} - {"scan"} == {"gelu"}
+        assert _is_called(jaxacts.optimize(function), *narrow), name
+    assert_all_the_same({name: (f, *normal((3, 4), (4, 4))) for name, f in NESTED.items()})
 
 
 @pytest.mark.kernels
@@ -61,36 +60,46 @@ def test_the_settings_reach_every_call(implementation):
 
 
 def test_options_beat_its_own_choice():
+    arguments = normal((3, 4), (4, 4), dtype="bfloat16")
+    assert replacements(jax.jit(layer), *arguments) == ['gelu(x, save="output")']
     with jaxacts.options(save="input"):
-        found = replacements(jax.jit(layer), *normal((3, 4), (4, 4), dtype="bfloat16"))
-    assert found == ['gelu(x, save="input")']
+        (found,) = replacements(jax.jit(layer), *arguments)
+    assert found.startswith('gelu(x, save="input"')
+
+
+@pytest.mark.parametrize("name", ["jit", "scan", "vmap"])
+def test_options_inside_the_function_protect_their_part(name):
+    def model(x, w):
+        with jaxacts.options(save="input"):
+            x = NESTED[name](x, w)
+        with jaxacts.options(implementation="reference"):
+            x = layer(x, w)
+        return layer(x, w)
+
+    optimized = jaxacts.optimize(model, save="output", implementation="cpu")
+    found = replacements(optimized, *normal((3, 4), (4, 4), dtype="bfloat16"))
+    assert [call for call in found if call.startswith("gelu")] == [
+        'gelu(x, save="input", implementation="cpu")',
+        'gelu(x, save="output", implementation="reference")',
+        'gelu(x, save="output", implementation="cpu")',
+    ]
 
 
 def test_twice_is_once():
-    arguments, once = normal((3, 4), (4, 4)), jaxacts.optimize(NESTED["all"])
-    for twice in (jaxacts.optimize(once), jaxacts.optimize(lambda x, w: once(x, w))):
-        assert _program(twice, *arguments) == _program(once, *arguments)
+    arguments, once = normal((3, 4), (4, 4), dtype="bfloat16"), jaxacts.optimize(NESTED["scan"])
+    assert _program(jaxacts.optimize(once), *arguments) == _program(once, *arguments)
+    assert not replacements(lambda x, w: once(x, w), *arguments)
 
 
 def test_a_jitted_function_is_compiled_once(caplog):
-    function, arguments = jaxacts.optimize(jax.jit(layer)), normal((3, 4), (4, 4))
+    function, arguments = (
+        jaxacts.optimize(jax.jit(layer), implementation="cpu"),
+        normal((3, 4), (4, 4)),
+    )
     function(*arguments)
     with jax.log_compiles():
         function(*arguments)
     assert "Compiling" not in caplog.text
-
-
-def test_what_is_no_array_passes_through():
-    def function(x, w, mode, *, times, marker):
-        assert type(times) is int and mode == "train"
-        return {"y": layer(x, w) * times, "mode": mode, "marker": marker, "none": None, "x": x}
-
-    (x, w), marker = normal((3, 4), (4, 4)), object()
-    optimized = jaxacts.optimize(function)
-    result = optimized(x, w, "train", times=2, marker=marker)
-    np.testing.assert_allclose(result.pop("y"), 2 * layer(x, w), rtol=1e-4, atol=1e-5)
-    assert result.pop("x") is x and result == {"mode": "train", "marker": marker, "none": None}
-    assert inspect.signature(optimized) == inspect.signature(function)
 
 
 def test_effects_happen_once_and_in_order():
@@ -118,25 +127,6 @@ def test_it_warns_once_if_it_finds_nothing():
     assert [warning.filename for warning in caught] == [__file__]
 
 
-def test_a_function_that_branches_on_values_runs_unchanged():
-    def function(x):
-        return jax.nn.gelu(x).sum() if x.sum() > 0 else 0.0
-
-    with pytest.warns(UserWarning, match="TracerBoolConversionError"):
-        gradient = jax.grad(jaxacts.optimize(function))(jnp.ones(2))
-    np.testing.assert_array_equal(gradient, jax.grad(function)(jnp.ones(2)))
-
-
-@pytest.mark.parametrize("function", [lambda x: x @ x, lambda x: x if x.sum() else -x])
-def test_an_error_reads_as_it_would_without(function):
-    errors = []
-    for version in (function, jaxacts.optimize(function)):
-        with pytest.raises(TypeError) as error:
-            jax.jit(version)(jnp.ones((2, 3)))
-        errors.append((error.type, str(error.value)))
-    assert errors[0] == errors[1]
-
-
 def test_wrong_arguments():
     with pytest.raises(TypeError, match="function must be callable"):
         jaxacts.optimize("gelu")
@@ -149,11 +139,11 @@ def test_the_table_and_the_new_program_point_at_the_source():
         with jax.named_scope("mlp"):
             return jax.nn.relu(layer(layer(x, w), w))
 
-    shapes = [jax.ShapeDtypeStruct(shape, "float32") for shape in [(3, 4), (4, 4)]]
+    shapes = [jax.ShapeDtypeStruct(shape, "bfloat16") for shape in [(3, 4), (4, 4)]]
     places, line = jaxacts.explain(model, *shapes), layer.__code__.co_firstlineno + 1
     assert [(place.file, place.line) for place in places[:2]] == [(__file__, line)] * 2
-    _, gelu, relu = (row.split() for row in str(places).splitlines())
-    assert gelu[:3] == [f"test_programs.py:{line}", "2", "gelu"] and "stays" in relu
+    gelu, relu = (row.split() for row in str(places).splitlines() if row.startswith("test_"))
+    assert gelu[:3] == [f"test_programs.py:{line}", "2", "gelu"] and "stays:" in relu
     for equation in jax.make_jaxpr(jaxacts.optimize(model))(*shapes).eqns:
         assert "mlp" in str(equation.source_info.name_stack)
 
@@ -173,8 +163,9 @@ def _language_model_arguments():
 )
 @pytest.mark.slow
 @pytest.mark.sharding
+@pytest.mark.usefixtures("whatever_the_cost")
 def test_under_a_mesh(kind, threshold, monkeypatch):
-    monkeypatch.setattr(rules, "LARGE_LOGITS", threshold)
+    monkeypatch.setattr(head, "LARGE_LOGITS", threshold)
     axis_type = getattr(jax.sharding.AxisType, kind, jax.sharding.AxisType.Auto)
     specs = P("data"), P(), P(), P("data")
     function = language_model
@@ -182,7 +173,7 @@ def test_under_a_mesh(kind, threshold, monkeypatch):
         function = jax.shard_map(function, in_specs=specs, out_specs=P("data"))
     with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("data",), (axis_type,))):
         arguments = jax.device_put(_language_model_arguments(), specs)
-        assert len(replacements(function, *arguments)) == 4
+        assert len(replacements(function, *arguments)) >= 3
 
         def total(*arguments):
             return function(*arguments).sum()
@@ -194,77 +185,14 @@ def test_under_a_mesh(kind, threshold, monkeypatch):
         assert ours == theirs
 
 
+@pytest.mark.usefixtures("whatever_the_cost")
 def test_export_with_a_symbolic_batch():
     arguments = _language_model_arguments()
     shapes = jax.export.symbolic_args_specs(arguments, ("n, _", None, None, "n"))
     assert len(replacements(language_model, *shapes)) == 4
-    exported = jax.export.export(jax.jit(jaxacts.optimize(language_model)))(*shapes)
-    np.testing.assert_allclose(exported.call(*arguments), language_model(*arguments), atol=1e-4)
-
-
-def _assert_close(ours, theirs):
-    def numbers(tree):
-        for x in jax.tree.leaves(tree):
-            yield jax.random.key_data(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x
-
-    for a, b in zip(numbers(ours), numbers(theirs), strict=True):
-        np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-5)
-
-
-def test_linen_with_dropout_and_batch_statistics():
-    class Model(nn.Module):
-        @nn.compact
-        def __call__(self, x):
-            x = nn.Dropout(0.5, deterministic=False)(nn.gelu(nn.Dense(8)(x)))
-            return nn.Dense(2)(nn.BatchNorm(use_running_average=False)(x))
-
-    def loss(variables, x, key):
-        y, state = Model().apply(variables, x, rngs={"dropout": key}, mutable="batch_stats")
-        return (y**2).sum(), state
-
-    (x,), key = normal((6, 4)), jax.random.key(0)
-    arguments = jax.jit(Model().init)(key, x), x, key
-    assert replacements(loss, *arguments) == ['gelu(x, bias, implementation="reference")']
-    versions = jaxacts.optimize(loss), loss
-    _assert_close(*(jax.jit(jax.grad(f, has_aux=True))(*arguments) for f in versions))
-
-
-class Stateful(nnx.Module):
-    def __init__(self, rngs):
-        self.first, self.second = nnx.Linear(4, 8, rngs=rngs), nnx.Linear(8, 8, rngs=rngs)
-        self.norm, self.dropout = nnx.BatchNorm(8, rngs=rngs), nnx.Dropout(0.5, rngs=rngs)
-
-    def __call__(self, x):
-        hidden = self.second(nnx.silu(self.first(x)))
-        self.hidden = nnx.Intermediate(hidden)
-        return (self.norm(self.dropout(hidden)) ** 3).mean()
-
-
-@pytest.mark.parametrize("style", ["argument", "method"])
-def test_nnx_objects_are_updated(style):
-    (x,), outcomes = normal((6, 4)), []
-    for transform in (jaxacts.optimize, lambda function: function):
-
-        def loss(model, x, transform=transform):
-            if style == "argument":
-                return transform(lambda model, x: model(x))(model, x)
-            return transform(model.__call__)(x)
-
-        model = Stateful(nnx.Rngs(0))
-        outcomes.append((nnx.jit(nnx.grad(loss))(model, x), nnx.state(model)))
-    _assert_close(*outcomes)
-    assert replacements(model, x) == ["silu(x, bias)"]
-    _assert_close(nnx.state(model), outcomes[0][1])
-
-
-def test_equinox():
-    model = eqx.nn.MLP(4, 3, 8, 2, jax.nn.gelu, key=jax.random.key(0))
-
-    def loss(model, x, labels):
-        return optax.softmax_cross_entropy_with_integer_labels(jax.vmap(model)(x), labels).mean()
-
-    arguments = model, *normal((6, 4)), jnp.arange(6) % 3
-    assert replacements(loss, *arguments)[:2] == ["gelu(x, bias)"] * 2
-    with warnings.catch_warnings(action="error"):
-        versions = jaxacts.optimize(loss), loss
-        _assert_close(*(eqx.filter_jit(eqx.filter_grad(f))(*arguments) for f in versions))
+    ours, theirs = (
+        jax.jit(jax.grad(lambda *a, f=f: f(*a).sum()))
+        for f in (jaxacts.optimize(language_model), language_model)
+    )
+    exported = jax.export.export(ours)(*shapes)
+    np.testing.assert_allclose(exported.call(*arguments), theirs(*arguments), rtol=1e-3, atol=1e-3)

@@ -40,6 +40,9 @@ class Activation:
     has_flat_pieces: ClassVar[bool] = False
     # As the default, where that needs no mask. Only if y gives the slope to within 4 ULP.
     prefers_output: ClassVar[bool] = False
+    is_cheap: ClassVar[bool] = False  # XLA fuses it for nothing, and keeps only its output.
+    # In bfloat16, its gradient from the output is about as accurate as jax.nn's.
+    is_precise_from_output: ClassVar[bool] = False
     keeps_integers: ClassVar[bool] = False
     keeps_weak_type: ClassVar[bool] = True  # As its twin in jax.nn does.
 

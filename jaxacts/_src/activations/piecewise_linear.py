@@ -24,6 +24,7 @@ class PiecewiseLinear(Activation):
     """Has slope `slopes()[0]` where `side` is true, and `slopes()[1]` elsewhere."""
 
     has_flat_pieces = True
+    is_cheap = True
     prefers_output = True
 
     def slopes(self) -> tuple[Any, Any]:

@@ -402,6 +402,7 @@ def sparse_plus(
 
 class SquaredRelu(Activation):
     name = "squared_relu"
+    is_cheap = True
     has_flat_pieces = True
     keeps_integers = True
 

@@ -25,6 +25,7 @@ _FAR = 2048
 
 class SelfGated(Activation):
     valley: ClassVar[Valley]
+    is_precise_from_output = True
 
     def gate(self, x: Array) -> tuple[Array, Array]:
         """The gate and its derivative, for |x| up to _FAR."""

@@ -2,9 +2,9 @@
 
 import jax
 from jax import Array
-from jax.extend.core import take_current_trace
 
 from jaxacts._src.core.settings import IMPLEMENTATION, Choice
+from jaxacts._src.internals import is_eager
 from jaxacts._src.runtime.backends import BACKENDS, Backend, warn_of_fallback
 from jaxacts._src.runtime.dtypes import KERNEL_DTYPES
 
@@ -41,9 +41,7 @@ def runs_reference_now(choice: Choice, x: Array) -> bool:
     """Whether this call is outside every transform, on the CPU, and gets no kernel."""
     if isinstance(x, jax.core.Tracer) or choice.value not in (None, "reference"):
         return False
-    with take_current_trace() as trace:
-        is_eager = type(trace).__name__ == "EvalTrace"  # JAX does not export the class.
-    return is_eager and all(device.platform == "cpu" for device in x.devices())
+    return is_eager() and all(device.platform == "cpu" for device in x.devices())
 
 
 def choose_backend(choice: Choice, platform: str) -> Backend | None:

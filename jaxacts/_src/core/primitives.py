@@ -13,11 +13,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.core import ShapedArray
 from jax.extend.core import Primitive
-from jax.extend.mlir import ir
-from jax.interpreters import ad, batching, mlir, xla
 
 from jaxacts._src.core.dispatch import check_demand, choose_backend
 from jaxacts._src.core.operation import Operation
+from jaxacts._src.internals import ad, batching, ir, mlir, xla
 from jaxacts._src.lowering.composition import lower_composition
 from jaxacts._src.lowering.custom_call import Emitter
 from jaxacts._src.lowering.sharding import Devices, on_current_mesh

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import threading
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, get_args
 
 import jax
@@ -16,6 +17,8 @@ Implementation = Literal["cuda", "cpu", "reference", "emulator"]
 class Choice(NamedTuple):
     value: str | None = None
     demanded: bool = False
+    # As `optimize` asks: where XLA might gather an array for a kernel, the reference runs.
+    never_gathers: bool = False
 
 
 class _Setting:
@@ -27,6 +30,14 @@ class _Setting:
 
     def parse(self, value: str | None) -> str | None:
         return None if value is None else one_of(self.name, value, self.values, self.hints)
+
+    def scope(self, value: str) -> str:
+        """The name that `options` gives to what is traced inside it, for `optimize` to find."""
+        return f"jaxacts_{self.name}_{value}"
+
+    def in_scopes(self, scopes: Sequence[str]) -> str | None:
+        values = {self.scope(value): value for value in self.values}
+        return next((values[name] for name in reversed(scopes) if name in values), None)
 
     def choose(self, argument: str | None) -> Choice:
         if argument is not None:
@@ -66,6 +77,7 @@ class _Options(contextlib.ContextDecorator, contextlib.AbstractContextManager[No
         for setting, value in self._values.items():
             if value is not None:
                 stack.enter_context(setting.context(Choice(value)))
+                stack.enter_context(jax.named_scope(setting.scope(value)))
         self._entered.stacks.append(stack)
 
     def __exit__(self, *exception: object) -> None:

@@ -4,7 +4,6 @@ jet fails on every function with a custom derivative rule, so under it an operat
 primitive directly. The series then comes from the primitive's own derivatives.
 """
 
-import sys
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -12,25 +11,21 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.extend.core import Primitive, take_current_trace
+from jax.extend.core import Primitive
 
 from jaxacts._src.core.operation import Operation
 from jaxacts._src.core.primitives import forward_p, pullback_p, pushforward_p
+from jaxacts._src.internals import jet_rules
 
 Path = Callable[[Array], list[Array]]
 
 
 def enter_jet() -> bool:
     """Whether jet is tracing this call. If so, jet learns the primitives' rules."""
-    if (jet := sys.modules.get("jax.experimental.jet")) is None:
-        return False
-    with take_current_trace() as trace:
-        while trace is not None and not isinstance(trace, jet.JetTrace):
-            trace = getattr(trace, "parent_trace", None)
-    if trace is None:
+    if (rules := jet_rules()) is None:
         return False
     for primitive in (forward_p, pullback_p, pushforward_p):
-        jet.jet_rules[primitive] = partial(_propagate, primitive)
+        rules[primitive] = partial(_propagate, primitive)
     return True
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import jax
 from jax import Array
@@ -29,7 +29,7 @@ from jaxacts._src.gated.reference import (
 )
 from jaxacts._src.lowering.custom_call import Emitter, Types, Values
 from jaxacts._src.lowering.elementwise_call import emit_flat, emit_halves, emit_tiled
-from jaxacts._src.lowering.sharding import explicit_shards, shard_like
+from jaxacts._src.lowering.sharding import Devices, explicit_shards, shard_like
 from jaxacts._src.lowering.tiles import Tiles
 from jaxacts._src.runtime.backends import lacks_kernel
 from jaxacts._src.runtime.dtypes import widen
@@ -122,6 +122,13 @@ class Gated(Operation):
             return {}
         wide = from_output.kept_tangent(self._factors(inputs), *gate_and_up(self.packing, tangents))
         return {"kept": wide.astype(inputs[self.variables[0]].dtype)}
+
+    def composition(self, types: Types, devices: Devices) -> Self | None:
+        if not (self.packing and self.implementation.never_gathers):
+            return None
+        y = types["y"] if "y" in types else self.packing.half_type(types["x"])
+        may_be_split = devices.automatic(y) > 1 and y.shape[self.packing.axis] != 1
+        return self if may_be_split and not self.implementation.demanded else None
 
     def kernel(self, *, backward: bool) -> dict[str, Any]:
         return {

@@ -5,9 +5,9 @@ from typing import Any
 
 import jax
 from jax.core import ShapedArray
-from jax.extend.mlir import ir
-from jax.interpreters import mlir
 from jax.sharding import AxisType
+
+from jaxacts._src.internals import ir, mlir
 
 
 def lower_composition(

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 from jax.core import ShapedArray
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import sdy
-from jax.interpreters import mlir
 from jax.typing import DTypeLike
 
+from jaxacts._src.internals import ir, mlir, sdy
 from jaxacts._src.lowering import in_place, unit_axes
 from jaxacts._src.lowering.hlo import inverse, shape_of, transpose
 from jaxacts._src.lowering.sharding import Devices

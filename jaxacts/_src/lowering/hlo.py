@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-from jax.extend.mlir import ir
-from jax.extend.mlir.dialects import stablehlo
-from jax.interpreters import mlir
 from jax.typing import DTypeLike
+
+from jaxacts._src.internals import ir, mlir, stablehlo
 
 Shape = tuple[int, ...]
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from jax.core import ShapedArray
-from jax.extend.mlir import ir
 
+from jaxacts._src.internals import ir
 from jaxacts._src.lowering.custom_call import Emitter, Operand, Values
 from jaxacts._src.lowering.hlo import Shape, broadcast, inverse, reshape, shape_of, transpose
 from jaxacts._src.lowering.sharding import explicit_shards

@@ -8,8 +8,9 @@ from typing import Any
 import jax
 from jax import Array
 from jax.core import ShapedArray
-from jax.interpreters import mlir
 from jax.typing import DTypeLike
+
+from jaxacts._src.internals import mlir, unmapped_devices
 
 
 def partitions(aval: ShapedArray) -> tuple[Any, ...]:
@@ -32,11 +33,7 @@ class Devices:
 
     @classmethod
     def of(cls, ctx: mlir.LoweringRuleContext) -> "Devices":
-        context: Any = ctx.module_context.axis_context
-        if not hasattr(context, "manual_axes"):
-            return cls(context.num_devices)
-        sizes = context.mesh.shape  # Inside shard_map, shapes are already per device.
-        return cls(math.prod(sizes[name] for name in sizes if name not in context.manual_axes))
+        return cls(unmapped_devices(ctx))
 
     def automatic(self, aval: ShapedArray) -> int:
         """Along the mesh axes that the type says nothing of."""

@@ -9,8 +9,8 @@ import math
 from typing import NamedTuple
 
 from jax.core import ShapedArray
-from jax.extend.mlir import ir
 
+from jaxacts._src.internals import ir
 from jaxacts._src.lowering.custom_call import Emitter, Operand
 from jaxacts._src.lowering.hlo import Shape, broadcast, reshape, sum_over
 from jaxacts._src.lowering.sharding import explicit_shards

@@ -12,9 +12,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.core import ShapedArray
-from jax.extend.mlir import ir
-from jax.interpreters import mlir
 
+from jaxacts._src.internals import ir, mlir
 from jaxacts._src.lowering.hlo import reshape
 
 Lowering = Callable[..., Any]

@@ -1,1 +1,5 @@
-"""`optimize` and `explain`, which find functions in a traced program and replace them."""
+"""`optimize` and `explain`. Importing a module here registers its patterns."""
+
+from jaxacts._src.rewrite import activations, losses, softmaxes
+
+__all__ = ["activations", "losses", "softmaxes"]

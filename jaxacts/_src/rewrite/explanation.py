@@ -1,21 +1,28 @@
 """What `explain` returns."""
 
 import os
+import re
+import textwrap
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterator
+from itertools import zip_longest
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jaxacts._src import internals
+from jaxacts._src.rewrite.cost import Cost, total
 from jaxacts._src.rewrite.graph import Node
-from jaxacts._src.rewrite.rules import Decision
+from jaxacts._src.rewrite.plan import Option, Plan
 
-_LIBRARIES = frozenset({"jax", "jaxlib", "flax", "optax", "equinox", "haiku"})
-_OWN = os.path.dirname(__file__)
+_LIBRARIES = frozenset({"jax", "jaxlib", "flax", "optax", "equinox", "haiku", "keras"})
+_OWN = os.path.dirname(os.path.dirname(__file__))
+# Each column's title and greatest width. With the gaps, a line has at most 120 characters.
+_COLUMNS = {"Place": 22, "Times": 5, "Found": 22, "Becomes": 41, "Frees": 9, "Moves": 11}
 
 
 class Place(NamedTuple):
-    """One function that was found, and what becomes of it."""
+    """One function that was found, and what becomes of it. Its figures are estimates."""
 
     file: str
     line: int
@@ -23,6 +30,18 @@ class Place(NamedTuple):
     array: str  # The dtype and shape of the result, as in "bfloat16[8, 512]".
     replacement: str | None  # None if it stays.
     reason: str
+    frees: int = 0  # Bytes of a training step's scratch memory.
+    moves: int = 0  # Bytes that the step reads and writes beyond the original's.
+    flops: int = 0  # Of the matmuls that it adds.
+    output_frees: int = 0  # How many more bytes `save="output"` would free.
+
+
+def _size(count: float, sign: str = "") -> str:
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if abs(count) < 1000 or unit == "GiB":
+            break
+        count /= 1024
+    return f"{count:{sign}.{3 + (abs(count) >= 999.5)}g} {unit}" if count else "0"
 
 
 class Explanation(tuple[Place, ...]):
@@ -31,13 +50,34 @@ class Explanation(tuple[Place, ...]):
     def __repr__(self) -> str:
         if not self:
             return "No activation, softmax or loss was found."
-        rows = [("Place", "Times", "Found", "Result", "Becomes", "Why")]
+        rows = [[[title] for title in _COLUMNS]]
         for place, count in Counter(self).items():
+            becomes = [place.replacement or f"stays: {place.reason}"]
+            if place.flops:
+                becomes.append(f"It adds matmuls of {count * place.flops / 1e9:.3g} GFLOP.")
+            if place.output_frees:
+                becomes.append(
+                    f'save="output" would free {_size(count * place.output_frees)} more.'
+                )
             where = f"{os.path.basename(place.file)}:{place.line}"
-            becomes = place.replacement or "stays"
-            rows.append((where, str(count), place.found, place.array, becomes, place.reason))
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+            sizes = [_size(count * place.frees)], [_size(count * place.moves, "+")]
+            rows.append([[where], [str(count)], [place.found, place.array], becomes, *sizes])
+        frees, moves = (sum(getattr(place, key) for place in self) for key in ("frees", "moves"))
+        rows.append([["Total"], [], [], [], [_size(frees)], [_size(moves, "+")]])
+        lines = [
+            line
+            for row in rows
+            for line in zip_longest(*map(_wrapped, row, _COLUMNS.values()), fillvalue="")
+        ]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
+
+
+def _wrapped(paragraphs: list[str], width: int) -> list[str]:
+    """A name that is too long for the column breaks after an underscore."""
+    long = re.compile(rf"\w{{{width},}}")
+    marked = (long.sub(lambda name: name[0].replace("_", "_ "), each) for each in paragraphs)
+    return [line.replace("_ ", "_") for each in marked for line in textwrap.wrap(each, width)]
 
 
 def _is_library(file: str) -> bool:
@@ -47,33 +87,75 @@ def _is_library(file: str) -> bool:
     is_from_source = any(
         name in _LIBRARIES and folders[i + 1] == "_src" for i, name in enumerate(folders[:-1])
     )
-    return is_installed or is_from_source or file.startswith((_OWN, "<frozen"))
+    is_plumbing = file.startswith((_OWN, "<frozen")) or file.endswith("contextlib.py")
+    return is_installed or is_from_source or is_plumbing
 
 
-def _location(node: Node) -> tuple[str, int]:
-    traceback = (*node.callers, node.equation)[0].source_info.traceback
-    frames: list[Any] = traceback.frames if traceback else []
-    for frame in frames:
-        if not _is_library(frame.file_name) and not frame.file_name.endswith("contextlib.py"):
-            return frame.file_name, frame.line_num
-    return "unknown", 0
+def location(node: Node) -> tuple[str, int]:
+    """The innermost file and line that are the user's."""
+    frames = internals.frames(node.source)
+    return next((frame for frame in frames if not _is_library(frame[0])), ("unknown", 0))
 
 
-def _call(decision: Decision) -> str:
-    settings = {"save": decision.save, "implementation": decision.implementation}
-    arguments = [
-        *decision.arrays,
-        *(f"{key}={value!r}".replace("'", '"') for key, value in decision.keywords.items()),
-        *(f'{key}="{value}"' for key, value in settings.items() if value),
-    ]
-    return f"{decision.name}({', '.join(arguments)})"
+def _type(aval: Any) -> str:
+    return f"{np.dtype(aval.dtype).name}[{', '.join(map(str, aval.shape))}]"
 
 
-def explanation(decisions: Iterable[Decision]) -> Explanation:
-    def place(decision: Decision) -> Place:
-        aval = decision.root.output.aval
-        array = f"{np.dtype(aval.dtype).name}[{', '.join(map(str, aval.shape))}]"
-        replacement = _call(decision) if decision.function else None
-        return Place(*_location(decision.root), decision.found, array, replacement, decision.reason)
+def _place(option: Option, cost: Cost) -> Place:
+    candidate, replacement = option.candidate, option.replacement
+    start = *location(replacement.root), candidate.found, _type(candidate.outputs[0].aval)
+    if option.objection:
+        return Place(*start, None, option.objection)
+    settings = {"save": candidate.save, "implementation": replacement.implementation.value}
+    keywords = {**candidate.keywords, **{key: value for key, value in settings.items() if value}}
+    arguments = [*candidate.inputs, *(f"{key}={value!r}" for key, value in keywords.items())]
+    call = f"{candidate.call}({', '.join(arguments)})".replace("'", '"')
+    reason = "it keeps less" if cost.peak < 0 else "it moves less"
+    reason = "its kernel was asked for" if replacement.is_demanded else reason
+    flops = candidate.flops * replacement.trips
+    return Place(*start, call, reason, -cost.peak, cost.moved, flops)
 
-    return Explanation(map(place, decisions))
+
+def _places(plan: Plan, plain: Plan) -> Iterator[tuple[Any, Place]]:
+    """With a key that is the same in every plan. `plain` is the plan with no checkpoint added."""
+    entries: list[tuple[Node, list[tuple[Any, Place]]]] = []
+    for option in (*plan.chosen, *plan.refused):
+        root, nodes = option.replacement.root, option.replacement.nodes
+        is_own = plain is plan or option.objection
+        cost = option.cost if is_own else plain.ledger.estimate(option.candidate, nodes)
+        entries.append((root, [(root, _place(option, cost))]))
+    for node, plans in plan.inner.items():
+        others = plain.plain_plans(node)
+        rows: list[tuple[Any, Place]] = [
+            ((node, key), p)
+            for pair in zip(plans, others, strict=True)
+            for key, p in _places(*pair)
+        ]
+        if plan.checkpoints(node):
+            # It is credited with what the places inside it leave over.
+            new, old = plans[0].cost, _original(others[0])
+            frees = old.peak - new.peak - sum(place.frees for _, place in rows)
+            moves = new.moved - old.moved - sum(place.moves for _, place in rows)
+            start = *location(node), "scan", f"{node.params['length']} trips"
+            reason = "it would stack what is cheap to compute again"
+            rows.append((node, Place(*start, "checkpoint(body)", reason, frees, moves)))
+        entries.append((node, rows))
+    for _, rows in sorted(entries, key=lambda entry: entry[0].index):
+        yield from rows
+
+
+def _original(plan: Plan) -> Cost:
+    inner = (_original(each) for node in plan.inner for each in plan.plain_plans(node))
+    return total([plan.ledger.cost, *inner])
+
+
+def explanation(plan: Plan, from_output: Plan) -> Explanation:
+    """`from_output` is the plan with `save="output"`."""
+    pairs, others = list(_places(plan, plan)), dict(_places(from_output, from_output))
+    gain = plan.cost.peak - from_output.cost.peak
+    more = [max(others.get(key, place).frees - place.frees, 0) for key, place in pairs]
+    # In a loop, what one place would gain its checkpoint may lose.
+    share = min(max(gain, 0) / max(sum(more), 1), 1)
+    return Explanation(
+        p._replace(output_frees=int(share * n)) for (_, p), n in zip(pairs, more, strict=True)
+    )

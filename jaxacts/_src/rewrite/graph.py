@@ -1,7 +1,8 @@
 """A jaxpr as a graph that can be walked in both directions, with its small jits opened."""
 
+import math
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -10,16 +11,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from jaxacts._src import internals
+from jaxacts._src.internals import open_jaxpr
+from jaxacts._src.runtime.dtypes import KERNEL_DTYPES
+
 PRODUCTS = frozenset(
     {"dot_general", "conv_general_dilated", "ragged_dot", "ragged_dot_general", "scaled_dot"}
 )
 # These hand their operands to one body and return its results.
-CALLS = frozenset({"jit", "closed_call", "remat2", "shard_map"})
+CALLS = frozenset({"jit", "closed_call", "checkpoint", "shard_map"})
 LOOPS = frozenset({"scan", "while"})
 # Only these are entered. Any other primitive with a body may have a derivative rule of its own.
 SCOPES = CALLS | LOOPS | {"cond"}
 # These change a type's mesh axes at most.
 IDENTITIES = frozenset({"copy", "pvary", "mesh_cast"})
+# What a symbolic length counts as.
+_NOMINAL_LENGTH = 128
 
 _FOLDS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys([*IDENTITIES, "broadcast_in_dim", "convert_element_type", "reshard"], np.array),
@@ -50,19 +57,44 @@ class Value:
     def only_user(self) -> "Node | None":
         return self.users[0] if len(self.users) == 1 and not self.is_result else None
 
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return getattr(self.aval, "shape", ())
+
+    @property
+    def bytes(self) -> int:
+        itemsize = getattr(getattr(self.aval, "dtype", None), "itemsize", 0)
+        return itemsize * math.prod(
+            n if isinstance(n, int) else _NOMINAL_LENGTH for n in self.shape
+        )
+
+    @property
+    def is_supported(self) -> bool:
+        """Scalars and weakly typed arrays gain nothing, and a call could change their type."""
+        return (
+            isinstance(self.aval, jax.core.ShapedArray)
+            and self.aval.dtype in KERNEL_DTYPES
+            and not self.aval.weak_type
+            and self.shape != ()
+            and 0 not in self.shape
+            and self.constant is None
+        )
+
 
 @dataclass(eq=False, slots=True)
 class Node:
     name: str
+    params: Mapping[str, Any]
     equation: core.JaxprEqn
-    callers: tuple[core.JaxprEqn, ...]  # The opened jits around it, from the outside in.
+    callers: tuple[core.JaxprEqn, ...]  # The opened calls around it, from the outside in.
     index: int
     inputs: list[Value]
     outputs: list[Value] = field(default_factory=list)
+    needs: list[Value] | None = None  # What its derivative reads, if an opened rule decides that.
 
     @property
-    def params(self) -> dict[str, Any]:
-        return self.equation.params
+    def source(self) -> tuple[core.JaxprEqn, ...]:
+        return *self.callers, self.equation
 
     @property
     def output(self) -> Value:
@@ -74,27 +106,25 @@ class Node:
 
     @property
     def is_jaxacts(self) -> bool:
-        return self.name == "jit" and self.params["name"] == "jaxacts_call"
+        return is_jaxacts(self.name, self.params)
+
+    @property
+    def bodies(self) -> list[Any]:
+        """Those that are searched."""
+        return internals.bodies(self.params) if self.name in SCOPES and not self.is_jaxacts else []
 
 
 class Statement(NamedTuple):
-    """An equation of the jaxpr itself, and the nodes that stand for it."""
+    """An equation, the nodes that stand for it, and its body's statements if that was opened."""
 
     whole: Node
     nodes: list[Node]
+    parts: list["Statement"] | None
 
 
-def open_jaxpr(jaxpr: Any) -> core.Jaxpr:
-    """Newer JAX has one class for jaxprs with and without the values of their constants."""
-    return getattr(jaxpr, "jaxpr", jaxpr)
-
-
-def constants_of(jaxpr: Any) -> Sequence[Any]:
-    return getattr(jaxpr, "consts", ())
-
-
-def is_jaxpr(value: object) -> bool:
-    return isinstance(value, core.Jaxpr | core.ClosedJaxpr)
+def is_jaxacts(name: str, params: Mapping[str, Any]) -> bool:
+    """Whether this is a call of ours, or a replacement that waits to be differentiated."""
+    return name in ("jit", "custom_jvp_call") and internals.function_name(params) == "jaxacts_call"
 
 
 def is_float(aval: Any) -> bool:
@@ -122,29 +152,19 @@ def _fold(node: Node) -> float | None:
         return float(np.asarray(_FOLDS[node.name](*numbers)).astype(aval.dtype))
 
 
-_SMALL: weakref.WeakKeyDictionary[core.Jaxpr, bool] = weakref.WeakKeyDictionary()
+_PRODUCTS_IN: weakref.WeakKeyDictionary[core.Jaxpr, float] = weakref.WeakKeyDictionary()
 
 
-def _can_open(equation: core.JaxprEqn) -> bool:
-    """Whether this is a jit like jax.nn.silu, which only saves time in tracing."""
-    params = equation.params
-    if equation.primitive.name != "jit" or params["name"] == "jaxacts_call" or equation.effects:
-        return False
-    shardings = (*params["in_shardings"], *params["out_shardings"])
-    layouts = (*params["in_layouts"], *params["out_layouts"])
-    if (
-        constants_of(params["jaxpr"])
-        or any(isinstance(sharding, jax.sharding.Sharding) for sharding in shardings)
-        or any((*layouts, *params["donated_invars"], *params["compiler_options_kvs"]))
-    ):
-        return False
-    body = open_jaxpr(params["jaxpr"])
-    if body not in _SMALL:
-        _SMALL[body] = not any(
-            inner.primitive.name in PRODUCTS | SCOPES and not _can_open(inner)
-            for inner in body.eqns
-        )
-    return _SMALL[body]
+def _products_in(equation: core.JaxprEqn) -> float:
+    """Infinite for a body that cannot be opened."""
+    name, params = internals.describe(equation.primitive, equation.params)
+    if name not in SCOPES:
+        return name in PRODUCTS
+    if not internals.is_plain_jit(equation) or is_jaxacts(name, params):
+        return math.inf
+    if (body := open_jaxpr(params["jaxpr"])) not in _PRODUCTS_IN:
+        _PRODUCTS_IN[body] = sum(map(_products_in, body.eqns))
+    return _PRODUCTS_IN[body]
 
 
 class Graph:
@@ -158,7 +178,7 @@ class Graph:
         self.statements: list[Statement] = []
         self.plans: dict[Any, Any] = {}  # Kept here, so that they go when the jaxpr goes.
         self._all: list[Node] = []
-        self.outputs = self._add(jaxpr, [*self.constants, *self.inputs], ())
+        self.outputs = self._add(jaxpr, [*self.constants, *self.inputs], (), self.statements)
         self.nodes = self.needed(lambda node: node.inputs)
         for value in self.outputs:
             value.is_result = True
@@ -167,7 +187,7 @@ class Graph:
                 value.users.append(node)
 
     def _add(
-        self, jaxpr: core.Jaxpr, arguments: list[Value], callers: tuple[core.JaxprEqn, ...]
+        self, jaxpr: core.Jaxpr, arguments: list[Value], callers: Any, statements: list[Statement]
     ) -> list[Value]:
         values = dict(zip([*jaxpr.constvars, *jaxpr.invars], arguments, strict=True))
 
@@ -178,25 +198,31 @@ class Graph:
 
         for equation in jaxpr.eqns:
             start, inputs = len(self._all), list(map(read, equation.invars))
-            node = Node(equation.primitive.name, equation, callers, start, inputs)
-            if _can_open(equation):
-                body = open_jaxpr(equation.params["jaxpr"])
-                node.outputs = self._add(body, inputs, (*callers, equation))
+            name, params = internals.describe(equation.primitive, equation.params)
+            node = Node(name, params, equation, callers, start, inputs)
+            parts: list[Statement] | None = None
+            # Such a jit is like jax.nn.silu or a dense layer, and only saves time in tracing.
+            is_small = name == "jit" and _products_in(equation) <= 1
+            if is_small or (name == "custom_jvp_call" and internals.is_rule_of_rows(params)):
+                body, parts = open_jaxpr(internals.bodies(params)[0]), []
+                node.outputs = self._add(body, inputs, (*callers, equation), parts)
+                if not is_small and node.output.shape == inputs[0].shape:  # A softmax's rule.
+                    for inner in self._all[start:]:
+                        inner.needs = [value for value in inner.outputs if value in node.outputs]
             else:
                 node.outputs = [Value(var.aval, node) for var in equation.outvars]
                 if node.name in _FOLDS and len(node.outputs) == 1:
                     node.output.constant = _fold(node)
                 self._all.append(node)
             values.update(zip(equation.outvars, node.outputs, strict=True))
-            if not callers:
-                self.statements.append(Statement(node, self._all[start:]))
+            statements.append(Statement(node, self._all[start:], parts))
         return list(map(read, jaxpr.outvars))
 
     def needed(self, reads: Callable[[Node], Iterable[Value]]) -> list[Node]:
         """The nodes that have an effect or lead to a result, in their order."""
         wanted, nodes = set(self.outputs), []
         for node in reversed(self._all):
-            if node.equation.effects or not wanted.isdisjoint(node.outputs):
+            if internals.has_side_effects(node.equation) or not wanted.isdisjoint(node.outputs):
                 nodes.append(node)
                 wanted.update(reads(node))
         return nodes[::-1]
@@ -213,18 +239,18 @@ def graph_of(jaxpr: Any) -> Graph:
     return _GRAPHS[key]
 
 
-def is_private(group: Iterable[Node], root: Node) -> bool:
-    """Whether nothing outside the group uses any of its values but the root's."""
-    members = set(group)
-    return all(
-        not value.is_result and members.issuperset(value.users)
-        for node in members - {root}
-        for value in node.outputs
-    )
-
-
 def rule_of(node: Node) -> tuple[str, str] | None:
-    """Where a custom_jvp's function and its rule are defined. Their names would prove nothing."""
-    parts = node.params["jvp_jaxpr_fun"], open_jaxpr(node.params["call_jaxpr"])
-    rule, function = (getattr(getattr(p, "debug_info", None), "func_src_info", "") for p in parts)
-    return (rule, function) if " at " in (rule or "") and " at " in (function or "") else None
+    return internals.rule_identity(node.params)
+
+
+def trace(function: Callable[..., Any], *types: tuple[tuple[Any, ...], Any]) -> Graph:
+    """The graph that the installed libraries make for these shapes and dtypes."""
+    arguments = [jax.ShapeDtypeStruct(shape, jnp.dtype(dtype)) for shape, dtype in types]
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        return Graph(jax.make_jaxpr(lambda *arrays: function(*arrays))(*arguments))
+
+
+def configuration() -> tuple[Any, ...]:
+    """The flags that change what `trace` gives."""
+    flags = ("jax_enable_x64", "jax_softmax_custom_jvp", "jax_custom_jvp3")
+    return tuple(getattr(jax.config, name, None) for name in flags)

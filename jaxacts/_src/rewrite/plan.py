@@ -1,70 +1,169 @@
-"""Searches a graph and the bodies inside it, and collects the decisions."""
+"""Collects the candidates of a graph and of the bodies inside it, and chooses among them."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-from jaxacts._src.rewrite.find_activations import activation_at
-from jaxacts._src.rewrite.find_rows import rows_from
-from jaxacts._src.rewrite.graph import SCOPES, Graph, Node, graph_of, is_jaxpr
-from jaxacts._src.rewrite.match import Match, configuration
-from jaxacts._src.rewrite.rules import Decision, Rules, Settings
-from jaxacts._src.rewrite.surroundings import Context, Surroundings
+import jax
 
+from jaxacts._src import internals
+from jaxacts._src.rewrite.candidates import PATTERNS, Candidate
+from jaxacts._src.rewrite.cost import Cost, Ledger, total
+from jaxacts._src.rewrite.graph import Graph, Node, configuration, graph_of
+from jaxacts._src.rewrite.replacement import Replacement
+from jaxacts._src.rewrite.surroundings import Context, Keeper, Surroundings
 
-def _matches(graph: Graph) -> Iterator[Match]:
-    """No two share a node. From the end backwards, silu is met before the sigmoid inside it."""
-    taken: set[Node] = set()
-    rows = (match for node in graph.nodes for match in rows_from(node))
-    activations = (activation_at(node) for node in reversed(graph.nodes) if node not in taken)
-    for matches in (rows, activations):
-        for match in matches:
-            if match and taken.isdisjoint(match.group):
-                taken.update(match.group)
-                yield match
+# A gain counts from this share of the array's size, or of what a loop keeps.
+_CLEAR_GAIN = 0.05
+# For a gain in one respect, a graph may pay this share in the other, or what fits into a cache.
+_TOLERANCE, _CACHED = 0.02, 2**20
 
 
-def bodies(node: Node) -> Iterator[Any]:
-    for parameter in node.params.values():
-        yield from filter(is_jaxpr, parameter if isinstance(parameter, tuple) else [parameter])
+class Option(NamedTuple):
+    replacement: Replacement
+    cost: Cost
+    objection: str = ""  # Why it is not taken.
+
+    @property
+    def candidate(self) -> Candidate:
+        return self.replacement.candidate
 
 
 class Plan:
-    def __init__(self, graph: Graph, context: Context, settings: Settings) -> None:
-        self.graph = graph
-        around = Surroundings(graph, context)
-        rules = Rules(around, settings)
-        self.decisions: list[Decision] = list(map(rules.decide, _matches(graph)))
-        self.replacements = {d.root: d for d in self.decisions if d.function}
-        self.apart = dict(d.apart for d in self.decisions if d.apart)
-        self.inner: dict[Node, list[Plan]] = {}
-        for node in graph.nodes:
-            if node.name in SCOPES and not node.is_jaxacts:
-                inside = around.inside(node)
-                self.inner[node] = [_plan(graph_of(b), inside, settings) for b in bodies(node)]
+    def __init__(self, graph: Graph, context: Context) -> None:
+        self.graph, self.around = graph, Surroundings(graph, context)
+        self.ledger = Ledger(self.around)
+        self.chosen: list[Option] = []
+        self.refused: list[Option] = []
+        self._choose(list(self._options()))
+        self.inner = {node: self._plans(node) for node in graph.nodes if node.bodies}
         plans = [plan for plans in self.inner.values() for plan in plans]
-        self.changes: bool = bool(self.replacements) or any(plan.changes for plan in plans)
+        costs = [*(option.cost for option in self.chosen), *(plan.cost for plan in plans)]
+        self.cost: Cost = total([self.ledger.cost, *costs])
+        self.changes: bool = bool(self.chosen) or any(map(self.changes_body, self.inner))
         self.is_empty: bool = (
-            not self.decisions
+            not (self.changes or self.refused)
             and not any(node.is_jaxacts for node in graph.nodes)
             and all(plan.is_empty for plan in plans)
         )
-        # The new jaxpr of a body, once it has been traced, and the constants that went into it.
-        self.rewritten: Any = None
-        self.constants: Sequence[Any] = ()
+        # The new jaxpr of a body, once it has been traced, and what went into it.
+        self.rewritten: dict[bool, tuple[Any, Sequence[Any]]] = {}
 
-    def in_order(self) -> Iterator[Decision]:
-        own = [(decision.root.index, [decision]) for decision in self.decisions]
-        nested = [
-            (node.index, [decision for plan in plans for decision in plan.in_order()])
-            for node, plans in self.inner.items()
+    def checkpoints(self, node: Node) -> bool:
+        """Whether this loop's body gets a checkpoint."""
+        keepers = (plan.around.context.keeper for plan in self.inner[node])
+        return Keeper.RECOMPUTE in keepers and self.around.context.keeper is not Keeper.RECOMPUTE
+
+    def changes_body(self, node: Node) -> bool:
+        return self.checkpoints(node) or any(plan.changes for plan in self.inner[node])
+
+    def _options(self) -> Iterator[Option]:
+        around = self.around
+        for node in reversed(self.graph.nodes):
+            for find in PATTERNS.get(node.name, ()):
+                for candidate in find(node, around):
+                    replacement = Replacement(candidate, around)
+                    if candidate.is_kernel and replacement.implementation.value == "reference":
+                        continue
+                    objection = candidate.obstacle or replacement.objection
+                    cost = (
+                        Cost() if objection else self.ledger.estimate(candidate, replacement.nodes)
+                    )
+                    yield Option(replacement, cost, objection)
+
+    def _choose(self, options: list[Option]) -> None:
+        def rank(option: Option) -> tuple[Any, ...]:
+            candidate, cost = option.candidate, option.cost
+            if candidate.flops:
+                return 0, cost.peak
+            if option.replacement.is_demanded:
+                return 1, -len(option.replacement.nodes), not candidate.is_kernel, cost.score
+            return 2, cost.score
+
+        taken: set[Node] = set()
+        # The layers of an unrolled model take turns with one piece of working memory.
+        alike = Counter(map(_kind, options))
+        options = [
+            each._replace(cost=each.cost._replace(working=each.cost.working // alike[_kind(each)]))
+            for each in options
         ]
-        for _, decisions in sorted(own + nested, key=lambda pair: pair[0]):
-            yield from decisions
+        refused, whole = [], self.ledger.cost
+        allowance = max(_TOLERANCE * whole.moved, _CACHED)  # It grows by what is saved.
+        for option in sorted(options, key=rank):
+            if not taken.isdisjoint(option.replacement.nodes):
+                continue
+            objection = option.objection or self._objection(option, allowance)
+            if objection := objection or option.replacement.type_error():
+                refused.append(option._replace(objection=objection))
+            else:
+                self.chosen.append(option)
+                taken.update(option.replacement.nodes)
+                allowance -= 0 if option.candidate.flops else option.cost.moved
+        for option in sorted(refused, key=lambda option: -len(option.replacement.nodes)):
+            if taken.isdisjoint(option.replacement.nodes):
+                self.refused.append(option)
+                taken.update(option.replacement.nodes)
+
+    def _objection(self, option: Option, allowance: float) -> str:
+        candidate, cost, keeper = option.candidate, option.cost, self.around.context.keeper
+        if option.replacement.is_demanded and not candidate.flops:
+            return ""
+        if self.around.active.isdisjoint(candidate.outputs) and not candidate.in_inference:
+            return "it is not differentiated"
+        size = max(value.bytes for value in (*candidate.inputs.values(), *candidate.outputs))
+        gain = -(cost.peak if candidate.flops else cost.score)
+        if gain <= _CLEAR_GAIN * size or cost.peak > _TOLERANCE * self.ledger.cost.kept:
+            is_checkpointed = keeper in (Keeper.POLICY, Keeper.RECOMPUTE)
+            return "a checkpoint recomputes it" if is_checkpointed else "a call would free nothing"
+        is_dear = cost.moved > allowance and not candidate.flops
+        return "a call would move more bytes" if is_dear else ""
+
+    def _plans(self, node: Node) -> list["Plan"]:
+        plans = self.plain_plans(node)
+        (first, *_), context = plans, plans[0].around.context
+        if node.name == "scan" and context.keeper is Keeper.STACK and _can_recompute(first.graph):
+            other = _plan(first.graph, context._replace(keeper=Keeper.RECOMPUTE))
+            old, new = first.cost, other.cost
+            is_no_worse = new.moved <= old.moved and new.peak <= old.peak
+            if is_no_worse and old.score - new.score > _CLEAR_GAIN * old.peak > 0:
+                return [other]
+        return plans
+
+    def plain_plans(self, node: Node) -> list["Plan"]:
+        """For the node's bodies, with no checkpoint added."""
+        graphs = list(map(graph_of, node.bodies))
+        contexts = [self.around.inside(node, graph) for graph in graphs]
+        if node.name != "shard_map":
+            return list(map(_plan, graphs, contexts))
+        plans: list[Plan] = []
+
+        def body() -> tuple[()]:
+            plans.extend(map(_plan, graphs, contexts))
+            return ()
+
+        # Its types exist only where the mesh's axes are bound.
+        with internals.where_written(node.source):
+            jax.eval_shape(internals.shard_map_like(node.params, body, has_operands=False))
+        return plans
 
 
-def _plan(graph: Graph, context: Context, settings: Settings) -> Plan:
+def _kind(option: Option) -> tuple[Any, ...]:
+    return option.candidate.found, option.candidate.is_kernel, option.cost
+
+
+def _can_recompute(graph: Graph) -> bool:
+    """A checkpoint around the user's own would override its policy."""
+    return not any(
+        node.name == "checkpoint"
+        or internals.has_side_effects(node.equation)
+        or not all(_can_recompute(graph_of(body)) for body in internals.bodies(node.params))
+        for node in graph.nodes
+    )
+
+
+def _plan(graph: Graph, context: Context) -> Plan:
     """A jitted function gets the same new body each time, so that it is compiled only once."""
-    key = context, settings, configuration()
+    key = context, configuration()
     if key not in graph.plans:
-        graph.plans[key] = Plan(graph, context, settings)
+        graph.plans[key] = Plan(graph, context)
     return graph.plans[key]

@@ -1,121 +1,258 @@
-"""What comes before and after a place: whether XLA could fuse with it, and what it keeps."""
+"""What is known of a graph's arrays: which are differentiated, and which are in memory anyway."""
 
+import math
+from collections.abc import Mapping
 from enum import Enum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
+import numpy as np
+
+from jaxacts._src import internals
+from jaxacts._src.core.settings import IMPLEMENTATION, SAVE, Choice
+from jaxacts._src.lowering.sharding import explicit_shards
+from jaxacts._src.rewrite import formulas
 from jaxacts._src.rewrite.graph import (
-    CALLS,
     IDENTITIES,
     PRODUCTS,
-    SCOPES,
     Graph,
     Node,
     Value,
     graph_of,
+    is_float,
+    is_jaxacts,
 )
 
-# These move no data, or XLA folds them into a product.
-_VIEWS = IDENTITIES | {"reshape", "squeeze", "transpose", "name", "sharding_constraint"}
+# These may move data between devices, but on one they move none.
+_PLACEMENTS = frozenset({"sharding_constraint", "reshard"})
+VIEWS = IDENTITIES | _PLACEMENTS | {"reshape", "squeeze", "transpose", "name", "stop_gradient"}
+# XLA computes these inside the kernels that read them.
+_FUSED = (VIEWS | formulas.ELEMENTWISE) - {"custom_jvp_call"} | frozenset(
+    [
+        "add_any",
+        "and",
+        "or",
+        "not",
+        "xor",
+        "ne",
+        "is_finite",
+        "sign",
+        "clamp",
+        "floor",
+        "ceil",
+        "round",
+        "rem",
+        "rsqrt",
+        "exp2",
+        "sin",
+        "cos",
+        "erf_inv",
+        "nextafter",
+        "reduce_precision",
+        "convert_element_type",
+        "bitcast_convert_type",
+        "broadcast_in_dim",
+        "iota",
+        "slice",
+        "split",
+        "stack",
+        "unstack",
+        "concatenate",
+        "pad",
+        "rev",
+        "tile",
+        "shift_left",
+        "shift_right_logical",
+        "random_bits",
+        "random_seed",
+        "random_split",
+        "random_fold_in",
+        "random_wrap",
+        "random_unwrap",
+    ]
+)
+# These only name a body. XLA fuses across their edges.
+_INLINED = frozenset({"jit", "closed_call", "shard_map"})
+_USUAL_TRIPS = 8  # For a loop whose length is not known.
+_USUAL_SHARDS = 8  # The GPUs of one machine, over which tensor parallelism splits an axis.
 
 
-class Use(Enum):
-    KEPT = "a product reads the array, and keeps it for its own gradient"
-    STORED = "the array is written to memory in any case"
-    FUSED = "XLA could compute the array inside the kernel that reads it"
+def is_fused(name: str, params: Mapping[str, Any]) -> bool:
+    if name in ("custom_jvp_call", "jit") and not is_jaxacts(name, params):
+        nodes = graph_of(internals.bodies(params)[0]).nodes
+        return all(is_fused(node.name, node.params) for node in nodes)
+    return name in _FUSED
 
 
-class Origin(NamedTuple):
-    is_stored: bool = True  # Whether the array is in memory in any case.
-    order: tuple[int, ...] | None = None  # Its axes as they lie there, if not in their own order.
+def is_recomputed(name: str, params: Mapping[str, Any]) -> bool:
+    """Under the checkpoint that `optimize` gives a loop. What is quantized was meant to be kept."""
+    if name == "convert_element_type" and (dtype := params["new_dtype"]) != np.bool_:
+        return dtype.itemsize > 1
+    return name not in _PLACEMENTS and is_fused(name, params)
+
+
+class Keeper(Enum):
+    """Who decides what the backward pass keeps."""
+
+    XLA = "it computes cheap arrays again"
+    STACK = "a loop or a branch keeps all that JAX's derivatives read"
+    RECOMPUTE = "the checkpoint that `optimize` gives a loop"
+    POLICY = "a checkpoint of the user's"
+
+
+class Settings(NamedTuple):
+    save: str | None
+    implementation: Choice
+
+
+class Input(NamedTuple):
+    is_moving: bool  # Whether it has a tangent.
+    is_invariant: bool = False  # Whether all of a loop's trips share it.
+    is_carried: bool = False  # Whether keeping it costs memory of its own.
 
 
 class Context(NamedTuple):
-    """What a body knows of the program around it. None stands for arrays that are just stored."""
+    """What a body knows of the program around it."""
 
-    origins: tuple[Origin, ...] | None = None
-    uses: tuple[frozenset[Use], ...] | None = None
-    in_loop: bool = False
-
-
-def _is_view(node: Node) -> bool:
-    return node.name in _VIEWS and len(node.inputs) == 1
-
-
-def _orders(node: Node) -> list[tuple[int, ...]]:
-    """The orders of its result's axes that a product can write at no cost."""
-    axes = tuple(range(node.output.aval.ndim))
-    if node.name == "conv_general_dilated":
-        batch, channels, *space = node.params["dimension_numbers"].out_spec
-        return [(batch, *space, channels)]
-    if node.name != "dot_general":
-        return [axes]
-    (summed, _), (batch, _) = node.params["dimension_numbers"]
-    start, middle = len(batch), node.inputs[0].aval.ndim - len(summed)
-    return [axes, axes[:start] + axes[middle:] + axes[start:middle]]
+    inputs: tuple[Input, ...]
+    settings: Settings
+    devices: int | None  # Along the automatic mesh axes. None if no mesh can be seen.
+    is_certain: bool  # Whether the tangents are known, or only assumed.
+    keeper: Keeper = Keeper.XLA
+    trips: int = 1
+    is_inlined: bool = False
+    policy: Any = None  # That of the user's innermost checkpoint.
 
 
 class Surroundings:
     def __init__(self, graph: Graph, context: Context) -> None:
-        self.in_loop = context.in_loop
-        self._origins = dict(zip(graph.inputs, context.origins or (), strict=False))
-        self._uses: dict[Value, frozenset[Use]] = {}
-        for value, uses in zip(graph.outputs, context.uses or (), strict=False):
-            self._uses[value] = self._uses.get(value, frozenset()) | uses
+        self.graph, self.context = graph, context
+        self.inputs = dict(zip([*graph.constants, *graph.inputs][::-1], context.inputs[::-1]))  # noqa: B905
+        self.moving = {value for value, known in self.inputs.items() if known.is_moving}
+        self.varying = {value for value, known in self.inputs.items() if not known.is_invariant}
+        for node in graph.nodes:
+            if not self.varying.isdisjoint(node.inputs):
+                self.varying.update(node.outputs)
+            if node.name != "stop_gradient" and not self.moving.isdisjoint(node.inputs):
+                self.moving.update(value for value in node.outputs if is_float(value.aval))
+        # Those that have a tangent and get a cotangent.
+        self.active = self.moving.intersection(graph.outputs)
+        for node in reversed(graph.nodes):
+            if internals.has_side_effects(node.equation) or not self.active.isdisjoint(
+                node.outputs
+            ):
+                self.active.update(self.moving.intersection(node.inputs))
 
-    def origin(self, value: Value) -> Origin:
-        rank = len(getattr(value.aval, "shape", ()))
-        own = tuple(range(rank))
-        # For each axis of the array that the walk has reached, its place in the first one.
-        places: tuple[int, ...] | None = own
-        while (node := value.producer) and _is_view(node):
-            if node.name == "transpose" and places:
-                places = tuple(places[node.params["permutation"].index(axis)] for axis in own)
-            elif node.name in ("reshape", "squeeze"):
-                places = None
+    def settings(self, node: Node) -> Settings:
+        """A block of `options` around the node is more specific than `optimize`'s arguments."""
+        scopes, (save, implementation) = internals.scopes(node.source), self.context.settings
+        inner = IMPLEMENTATION.in_scopes(scopes)
+        return Settings(SAVE.in_scopes(scopes) or save, Choice(inner) if inner else implementation)
+
+    def is_in_memory(self, value: Value) -> bool:
+        """Whether the forward pass stores the array in any case."""
+        while (node := value.producer) and node.name in VIEWS:
             value = node.inputs[0]
-        if node and node.name in PRODUCTS:
-            orders = _orders(node)
-        else:
-            is_stored, order = self._origin_of_other(value)
-            if not is_stored:
-                return Origin(is_stored=False)
-            orders = [order or own]
-        if places is None:
-            return Origin()
-        choices = [tuple(places[axis] for axis in order) for order in orders]
-        best = max(choices, key=lambda order: (order == own, order[-1:] == own[-1:]))
-        return Origin(order=None if best == own else best)
+        if node and node.name in _INLINED and node.bodies:
+            inner = graph_of(node.bodies[0]).outputs[node.outputs.index(value)]
+            if inner.made_by(*PRODUCTS):
+                return True
+        elif not (is_fused(node.name, node.params) if node else self.context.is_inlined):
+            return True
+        return self.is_read_from_memory(value)
 
-    def _origin_of_other(self, value: Value) -> Origin:
-        if (node := value.producer) is None:
-            return self._origins.get(value, Origin())
-        if node.name in CALLS and not node.is_jaxacts and (body := _body(node)):
-            inner = Surroundings(body, Context())
-            return inner.origin(body.outputs[node.outputs.index(value)])
-        return Origin(is_stored=node.name in SCOPES and not node.is_jaxacts)
+    def is_read_from_memory(self, value: Value) -> bool:
+        return (value.is_result and not self.context.is_inlined) or any(
+            self.is_read_from_memory(node.output)
+            if node.name in VIEWS
+            else not (node.name.startswith(("reduce_", "arg")) or is_fused(node.name, node.params))
+            and (node.name not in _INLINED or node.is_jaxacts)
+            for node in value.users
+        )
 
-    def uses(self, value: Value) -> frozenset[Use]:
-        uses = set(self._uses.get(value, {Use.STORED}) if value.is_result else ())
-        for node in value.users:
-            if _is_view(node):
-                uses |= self.uses(node.output)
-            elif node.name in PRODUCTS:
-                uses.add(Use.KEPT)
-            elif node.name in CALLS and not node.is_jaxacts and (body := _body(node)):
-                inner = Surroundings(body, Context())
-                uses |= inner.uses(body.inputs[node.inputs.index(value)])
-            else:
-                uses.add(Use.STORED if node.name in SCOPES and not node.is_jaxacts else Use.FUSED)
-        return frozenset(uses)
+    def memory_order(self, value: Value, last: int = -1) -> tuple[int, ...]:
+        """An order of the axes that the array's product can write, if possible with this `last`."""
+        own = places = tuple(range(len(value.shape)))
+        while (node := value.made_by(*VIEWS)) and node.name not in ("reshape", "squeeze"):
+            if node.name == "transpose":
+                places = tuple(places[node.params["permutation"].index(axis)] for axis in own)
+            value = node.inputs[0]
+        orders = [own]
+        if node := value.made_by("conv_general_dilated"):
+            batch, channels, *space = node.params["dimension_numbers"].out_spec
+            orders = [(batch, *space, channels)]
+        elif node := value.made_by("dot_general"):
+            (summed, _), (batch, _) = node.params["dimension_numbers"]
+            start, middle = len(batch), node.inputs[0].aval.ndim - len(summed)
+            orders.append(own[:start] + own[middle:] + own[start:middle])
+        choices = (tuple(places[axis] for axis in order) for order in orders)
+        return max(choices, key=lambda order: (order[-1] == own[last], order == own))
 
-    def inside(self, node: Node) -> Context:
-        if node.name not in CALLS or _body(node) is None:
-            return Context(in_loop=self.in_loop or node.name == "scan")
-        origins, uses = tuple(map(self.origin, node.inputs)), tuple(map(self.uses, node.outputs))
-        # What a checkpoint computes is not stacked for the backward pass.
-        return Context(origins, uses, self.in_loop and node.name != "remat2")
+    def may_be_split(self, value: Value, axis: int) -> bool:
+        """As far as can be seen now. A kernel that would gather checks again at lowering."""
+        return explicit_shards(value.aval, axis) > 1 or (self.context.devices or 1) > 1
+
+    def can_pack_bits(self, value: Value, axis: int) -> bool:
+        """Whether each device would hold whole bytes of a mask along this axis."""
+        length, devices = value.shape[axis], self.context.devices
+        if not isinstance(length, int):
+            return False
+        if devices is None:
+            devices = _USUAL_SHARDS if length >= 8 * _USUAL_SHARDS else 1
+        length //= explicit_shards(value.aval, axis)
+        shards = math.gcd(length, devices)
+        return shards == 1 or length % (8 * shards) == 0
+
+    def inside(self, node: Node, body: Graph) -> Context:
+        context = self.context._replace(
+            settings=self.settings(node), is_inlined=node.name in _INLINED
+        )
+        is_used = node.name != "while" and not self.active.isdisjoint(node.outputs)
+        operands = node.inputs[len(node.inputs) - len(body.inputs) :]
+        inputs = [Input(is_used and v in self.active, v not in self.varying) for v in operands]
+        if node.name == "scan":
+            pairs = zip(node.outputs, body.outputs, strict=True)
+            carries = sum(outer.shape == inner.shape for outer, inner in pairs)
+            whole = sum(a.shape == b.shape for a, b in zip(operands, body.inputs, strict=True))
+            for index, value in enumerate(body.inputs):
+                if whole - carries <= index < whole:
+                    inputs[index] = Input(is_used and is_float(value.aval), is_carried=True)
+                else:
+                    inputs[index] = Input(inputs[index].is_moving, is_invariant=index < whole)
+            length = node.params["length"]
+            context = context._replace(
+                trips=context.trips * (length if type(length) is int else _USUAL_TRIPS)
+            )
+        if node.name in ("scan", "cond") and context.keeper is Keeper.XLA:
+            context = context._replace(keeper=Keeper.STACK)
+        elif node.name == "shard_map":
+            mesh, manual = node.params["mesh"], node.params["newly_manual_axes"]
+            context = context._replace(devices=_automatic_devices(mesh, manual))
+        elif node.name == "checkpoint":
+            policy = node.params["policy"]
+            if policy is not jax.checkpoint_policies.everything_saveable:
+                context = context._replace(keeper=Keeper.POLICY, policy=policy)
+        return context._replace(inputs=tuple(inputs))
 
 
-def _body(node: Node) -> Graph | None:
-    body = graph_of(node.params.get("jaxpr") or node.params["call_jaxpr"])
-    return body if len(body.inputs) == len(node.inputs) else None
+def outermost(graph: Graph, settings: Settings, moving: list[bool] | None) -> Context:
+    """`moving` says which of the graph's constants have a tangent, if that is known yet."""
+    floats = [is_float(value.aval) and value.constant is None for value in graph.constants]
+    inputs = tuple(map(Input, floats if moving is None else moving))
+    shardings = [getattr(value.aval, "sharding", None) for value in graph.constants]
+    shardings += (
+        node.params["sharding"] for node in graph.nodes if node.name == "sharding_constraint"
+    )
+    meshes = [
+        jax.sharding.get_abstract_mesh(),
+        *(getattr(each, "mesh", None) for each in shardings),
+    ]
+    devices = max((_automatic_devices(m) for m in meshes if m and not m.empty), default=None)
+    context, staged = Context(inputs, settings, devices, moving is not None), internals.staged_for()
+    if "checkpoint" in staged:
+        return context._replace(keeper=Keeper.POLICY)
+    return context._replace(keeper=Keeper.STACK, trips=_USUAL_TRIPS) if staged else context
+
+
+def _automatic_devices(mesh: Any, manual: Any = ()) -> int:
+    return math.prod(mesh.shape[name] for name in mesh.auto_axes if name not in manual)

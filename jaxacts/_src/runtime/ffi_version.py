@@ -7,6 +7,8 @@ from typing import Any
 
 import jax
 
+from jaxacts._src.internals import is_handler_refused
+
 Version = tuple[int, ...]
 
 
@@ -14,23 +16,6 @@ Version = tuple[int, ...]
 def of_jaxlib() -> Version:
     header = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text(encoding="utf-8")
     return tuple(map(int, re.findall(r"#define XLA_FFI_API_M(?:AJOR|INOR) (\d+)", header)))
-
-
-def _is_refused(target: str, stages: dict[str, Any]) -> bool:
-    """Asks XLA, which alone knows the oldest version that it still takes.
-
-    jax.ffi cannot ask: it holds a handler back until a backend starts, and a refusal then keeps
-    all of JAX from starting. No program is compiled for the platform that is named here.
-    """
-    try:
-        from jaxlib._jax import register_custom_call_target
-
-        register_custom_call_target(target, stages, "jaxacts_trial", api_version=1)
-    except (ImportError, TypeError):
-        return False  # The function is private to jaxlib. Without it, the handler is trusted.
-    except jax.errors.JaxRuntimeError:
-        return True
-    return False
 
 
 def find_problem(built: Version, target: str, stages: dict[str, Any]) -> str | None:
@@ -44,7 +29,7 @@ def find_problem(built: Version, target: str, stages: dict[str, Any]) -> str | N
             f"{cause}. Upgrade jax and jaxlib, or reinstall jaxacts with "
             "`pip install --force-reinstall --no-deps --no-cache-dir`"
         )
-    if built[0] < running[0] or (built < running and _is_refused(target, stages)):
+    if built[0] < running[0] or (built < running and is_handler_refused(target, stages)):
         return (
             f"{cause} and no longer accepts that. Upgrade jaxacts, or rebuild it against this "
             "jaxlib with `pip install --force-reinstall --no-deps --no-build-isolation`"

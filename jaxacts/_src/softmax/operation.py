@@ -1,18 +1,19 @@
 """softmax and log_softmax as an operation."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxacts._src.core.differentiation import run_operation
 from jaxacts._src.core.dispatch import choose_implementation
 from jaxacts._src.core.operation import Arrays, Operation
-from jaxacts._src.core.settings import SAVE, saves_output
+from jaxacts._src.core.settings import SAVE, Choice, saves_output
 from jaxacts._src.lowering.custom_call import Emitter, Types, Values
 from jaxacts._src.lowering.row_call import emit_rows, split_row_obstacle
-from jaxacts._src.lowering.sharding import shard_like
+from jaxacts._src.lowering.sharding import Devices, shard_like
 from jaxacts._src.runtime.dtypes import widen
 from jaxacts._src.softmax.reference import (
     Axes,
@@ -23,6 +24,7 @@ from jaxacts._src.softmax.reference import (
     log_softmax_tangent,
     probabilities,
     times_softmax_jacobian,
+    with_one_reduction,
 )
 
 
@@ -33,6 +35,8 @@ class Softmax(Operation):
     axes: Axes
     is_log: bool
     in_place: bool = False
+    # For the reference alone: those of x and of a y that is rounded before it is kept.
+    dtypes: tuple[np.dtype, np.dtype] | None = None
     broadcasts = ("where",)
 
     @property
@@ -41,15 +45,28 @@ class Softmax(Operation):
 
     @property
     def is_symmetric(self) -> bool:
-        return not self.is_log
+        return not self.is_log and self.dtypes is None
 
     def obstacle(self, types: Types) -> str | None:
         return split_row_obstacle(types["y" if "y" in types else "x"], self.axes)
 
+    def composition(self, types: Types, devices: Devices) -> Self | None:
+        choice, x = self.implementation, types["y" if "y" in types else "x"]
+        if choice.never_gathers and not choice.demanded and devices.automatic(x) > 1:
+            return self.replace(implementation=Choice("reference", never_gathers=True))
+        return None
+
+    def forward_types(self, inputs: Types) -> Types:
+        return {"y": inputs["x"].update(dtype=self.dtypes[1]) if self.dtypes else inputs["x"]}
+
+    def pullback_types(self, residuals: Types) -> Types:
+        x = super().pullback_types(residuals)["x"]
+        return {"x": x.update(dtype=self.dtypes[0]) if self.dtypes else x}
+
     def forward(self, inputs: Arrays) -> Arrays:
         x, where = inputs["x"], inputs.get("where")
         formula = log_probabilities if self.is_log else probabilities
-        y = formula(widen(x), where, self.axes).astype(x.dtype)
+        y = formula(widen(x), where, self.axes).astype(self.dtypes[1] if self.dtypes else x.dtype)
         # Without the barrier, XLA may compute y again in the backward pass and so keep x as well.
         return {"y": lax.optimization_barrier(y) if self.saves_output and self.in_place else y}
 
@@ -63,6 +80,9 @@ class Softmax(Operation):
         if self.is_log:
             return {"x": log_softmax_cotangent(saved, widen(dy), where, self.axes).astype(dy.dtype)}
         p = saved if self.saves_output else probabilities(saved, where, self.axes)
+        if self.saves_output and self.implementation.never_gathers:
+            dx = with_one_reduction(p, widen(dy), where, self.axes)
+            return {"x": dx.astype(self.dtypes[0] if self.dtypes else dy.dtype)}
         if self.saves_output and self.in_place:
             # The sums are 1 but for rounding. From this division XLA's GPU compiler recognises a
             # function of rows, and makes one kernel where it would make three.
@@ -71,6 +91,8 @@ class Softmax(Operation):
 
     def pushforward(self, residuals: Arrays, tangents: Arrays) -> Arrays:
         (saved, where), dx = self._saved(residuals), tangents["x"]
+        if self.dtypes:
+            return {"y": with_one_reduction(saved, dx, where, self.axes).astype(self.dtypes[1])}
         return {"y": log_softmax_tangent(saved, widen(dx), where, self.axes).astype(dx.dtype)}
 
     def kernel(self, *, backward: bool) -> dict[str, Any]:
@@ -86,8 +108,14 @@ class Softmax(Operation):
 
 
 def apply(
-    call: SoftmaxCall, save: str | None, implementation: str | None, *, is_log: bool
+    call: SoftmaxCall,
+    save: str | None,
+    implementation: str | None,
+    *,
+    is_log: bool,
+    dtype: Any = None,
 ) -> Array:
+    """With a `dtype`, a softmax that saves its output is rounded to that first."""
     x, where, axes = call
     choice = SAVE.choose(save)
     output = saves_output(choice, by_default=not is_log, obstacle=None)
@@ -101,6 +129,7 @@ def apply(
         saves_output=output,
         axes=axes,
         is_log=is_log,
+        dtypes=None if dtype in (None, x.dtype) else (x.dtype, dtype),
         in_place=choice.value
         == "output",  # Never by default: XLA copies a dy that is still needed.
     )

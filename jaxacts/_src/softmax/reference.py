@@ -75,6 +75,18 @@ def times_softmax_jacobian(p: Array, vector: Array, where: Array | None, axes: A
     return keep(where, p * _minus_mean(p, vector, where, axes))
 
 
+def with_one_reduction(p: Array, vector: Array, where: Array | None, axes: Axes) -> Array:
+    """The same product, with sums that do not wait for each other and so share an all-reduce.
+
+    A confident row cancels as it does in jax.nn's float32, and not as in its rounded p.
+    """
+    vector, total = keep(where, vector), jnp.maximum(row_sum(p, axes), 0.5)
+    terms = p * vector
+    # XLA's GPU compiler makes one kernel of sums that each meet their own terms again.
+    weighted = terms - (terms - row_sum(terms, axes))
+    return p / total * (vector - weighted / total)
+
+
 @probabilities.defjvp
 def _probabilities_jvp(axes: Axes, primals: Any, tangents: Any) -> tuple[Array, Array]:
     x, where = primals

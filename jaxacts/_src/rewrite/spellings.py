@@ -10,14 +10,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxacts._src.rewrite import formulas
-from jaxacts._src.rewrite.graph import Node
-from jaxacts._src.rewrite.match import Match, configuration, is_supported, trace
+from jaxacts._src.rewrite.graph import Node, Value, configuration, trace
 
 _CUBIC, _SCALE = 0.044715, math.sqrt(2 / math.pi)
 _EXACT, _QUICK = {"approximate": False}, {"beta": 1.702}
 
-# XLA fuses these into their neighbours for nothing, and keeps only their output.
-CHEAP = frozenset({"relu", "relu6", "leaky_relu", "hard_tanh", "hard_sigmoid", "squared_relu"})
+
+class Found(NamedTuple):
+    """y = jaxacts.<name>(x, **keywords)."""
+
+    name: str
+    keywords: dict[str, Any]
+    x: Value
+    y: Value
 
 
 class _Spelling(NamedTuple):
@@ -87,9 +92,9 @@ def _parameters(spelling: _Spelling, group: list[Node]) -> Iterator[float | None
         yield from sorted(n for n in numbers if n is not None and 0 < n < math.inf)
 
 
-def activation_at(root: Node) -> Match | None:
+def activation_at(root: Node) -> Found | None:
     """The longest activation whose last node is `root`."""
-    if root.name not in formulas.ELEMENTWISE or not root.outputs or not is_supported(root.output):
+    if root.name not in formulas.ELEMENTWISE or not root.outputs or not root.output.is_supported:
         return None
     dtype = root.output.aval.dtype
     # A constant that is computed may be off in its last place, which the error bounds cover.
@@ -106,5 +111,5 @@ def activation_at(root: Node) -> Match | None:
                 known = _formula(index, dtype, parameter, configuration())
                 if known is not None and formulas.same(found, known, tolerance):
                     read = {key: parameter} if key else {}
-                    return Match("activation", name, x, root, group, keywords | read)
+                    return Found(name, keywords | read, x, root.output)
     return None

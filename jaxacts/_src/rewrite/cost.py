@@ -1,0 +1,219 @@
+"""The one estimate of what a step keeps and moves, and of how a candidate would change that."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from jaxacts._src.rewrite.candidates import Candidate
+from jaxacts._src.rewrite.graph import PRODUCTS, Node, Value
+from jaxacts._src.rewrite.surroundings import VIEWS, Keeper, Surroundings, is_recomputed
+
+# The derivatives of these read the result, and those of other elementwise primitives the operands.
+_FROM_RESULT = frozenset({"exp", "exp2", "expm1", "logistic", "tanh", "sqrt", "rsqrt"})
+_LINEAR = VIEWS | frozenset(
+    [
+        "add",
+        "add_any",
+        "sub",
+        "neg",
+        "convert_element_type",
+        "broadcast_in_dim",
+        "reduce_sum",
+        "cumsum",
+        "slice",
+        "split",
+        "stack",
+        "unstack",
+        "concatenate",
+        "pad",
+        "rev",
+        "tile",
+        "psum",
+        "psum_invariant",
+        "all_gather",
+        "all_to_all",
+        "ppermute",
+    ]
+)
+# The derivatives of these read only operands that are no floats: flags and indices.
+_SELECTIONS = frozenset({"select_n", "gather", "dynamic_slice", "dynamic_update_slice"})
+# JAX computes one more factor of these primitives' derivatives in the forward pass.
+_WITH_FACTOR = frozenset({"logistic", "tanh", "rsqrt", "div", "custom_jvp_call"})
+# How much a byte that is moved once counts beside one of the peak.
+_WEIGHT_OF_MOVES = 0.1
+
+
+class Cost(NamedTuple):
+    """In bytes, for all the trips of the loops around."""
+
+    kept: int = 0  # From the forward pass to the backward pass.
+    working: int = 0  # For a moment.
+    moved: int = 0
+
+    @property
+    def peak(self) -> int:
+        return self.kept + self.working
+
+    @property
+    def score(self) -> float:
+        return self.peak + _WEIGHT_OF_MOVES * self.moved
+
+
+def total(costs: Iterable[Cost]) -> Cost:
+    return Cost(*map(sum, zip(*costs, strict=True)))
+
+
+class Ledger:
+    """Counts the readers that each array has in the backward pass."""
+
+    def __init__(self, around: Surroundings) -> None:
+        self._around, self._keeper, self._trips = (
+            around,
+            around.context.keeper,
+            around.context.trips,
+        )
+        self.readers: Counter[Value] = Counter()
+        costs, nodes = [Cost()], around.graph.nodes
+        costs += self._count((v for node in nodes for v in self._needs(node)), 1, self.readers)
+        self.cost = total([*costs, *map(self._running, nodes)])
+
+    def _needs(self, node: Node) -> list[Value]:
+        """The arrays that the node's derivative reads."""
+        active, name = self._around.active, node.name
+        if name in _LINEAR or active.isdisjoint(node.outputs):
+            return []
+        if node.needs is not None:
+            return node.needs
+        if name in _FROM_RESULT:
+            return node.outputs
+        if name in _SELECTIONS:
+            return [value for value in node.variables if not value.is_supported]
+        if name == "mul" or name in PRODUCTS:
+            pairs = (node.inputs[:2], node.inputs[1::-1])
+            return [value for value, other in pairs if other in active and value.constant is None]
+        if name == "div" and node.inputs[1] not in active:
+            return [value for value in node.inputs[1:] if value.constant is None]
+        return node.variables
+
+    def _is_recomputed(self, value: Value) -> bool:
+        if (node := value.producer) is None or self._keeper is Keeper.STACK:
+            return False
+        if self._keeper is not Keeper.XLA:
+            return is_recomputed(node.name, node.params)
+        # XLA will not repeat a tanh on 16-bit data, as it does every other function.
+        if node.name == "tanh" and any(map(_is_narrow, self._sources(node.inputs))):
+            return False
+        if node.name == "convert_element_type" and not self._is_recomputed(node.inputs[0]):
+            return True  # Even for a matmul, which converts as it reads.
+        return node.name in VIEWS or not (node.needs or self._around.is_in_memory(value))
+
+    def _sources(self, values: Iterable[Value]) -> set[Value]:
+        """The kept arrays from which the backward pass gets these."""
+        seen, waiting = set(), list(values)
+        while waiting:
+            if (value := waiting.pop()) not in seen and value.constant is None:
+                seen.add(value)
+                waiting += (
+                    value.producer.inputs if value.producer and self._is_recomputed(value) else []
+                )
+        return {value for value in seen if not self._is_recomputed(value)}
+
+    def _holding(self, value: Value, *, again: bool = False) -> Cost:
+        """What it takes to have the array in the backward pass, kept or computed `again`."""
+        around, size = self._around, value.bytes
+        if value.producer is None:
+            is_carried = value in around.inputs and around.inputs[value].is_carried
+            return Cost(size * self._trips, 0, 2 * size * self._trips) if is_carried else Cost()
+        if self._keeper is not Keeper.XLA and value not in around.varying:
+            return Cost()
+        is_in_memory = around.is_in_memory(value)
+        if again:
+            is_written = is_in_memory and value.producer.name not in VIEWS
+            is_written &= self._keeper is not Keeper.XLA
+            return Cost(0, size, 2 * size * self._trips) if is_written else Cost()
+        # A loop copies what is in memory onto its stack, and writes anything else there at once.
+        passes = (not is_in_memory) if self._keeper is Keeper.XLA else 1 + is_in_memory
+        return Cost(size * self._trips, 0, passes * size * self._trips)
+
+    def _count(self, values: Iterable[Value], step: int, change: Counter[Value]) -> list[Cost]:
+        """Gives each array one reader more or fewer, and so the arrays that it is computed from."""
+        costs, waiting = [], list(values)
+        while waiting:
+            before = self._readers(value := waiting.pop(), change)
+            change[value] += step
+            if value.constant is None and 0 in (before, before + step):
+                again = self._is_recomputed(value)
+                waiting += value.producer.inputs if value.producer and again else []
+                costs.append(Cost(*(step * part for part in self._holding(value, again=again))))
+        return costs
+
+    def _readers(self, value: Value, change: Counter[Value]) -> int:
+        return change[value] + (0 if change is self.readers else self.readers[value])
+
+    def _factor(self, node: Node) -> int:
+        is_kept = self._keeper is Keeper.STACK and node.name in _WITH_FACTOR
+        is_kept = is_kept and is_recomputed(node.name, node.params)
+        if not is_kept or node.needs is not None or node.inputs[-1] not in self._around.active:
+            return 0
+        return node.inputs[-1].bytes * self._trips if node.output in self._around.varying else 0
+
+    def _running(self, node: Node) -> Cost:
+        """Both passes' own reads and writes, roughly, and erring on the low side."""
+        if node.bodies or node.name in VIEWS or not node.outputs:
+            return Cost()
+        passes = 3 if node.output in self._around.active else 1
+        if node.name in PRODUCTS:
+            moved = passes * sum(value.bytes for value in (*node.inputs, node.output))
+        else:
+            moved = 2 * passes * node.output.bytes * self._around.is_in_memory(node.output)
+        return Cost(factor := self._factor(node), 0, moved * self._trips + 2 * factor)
+
+    def estimate(self, candidate: Candidate, nodes: Sequence[Node]) -> Cost:
+        """The change if the candidate took the place of these nodes."""
+        around, change = self._around, Counter[Value]()
+        inputs, outputs = list(candidate.inputs.values()), candidate.outputs
+        working, moved = candidate.working, candidate.moves
+        moved += sum(companion.moves for companion in candidate.companions)
+        for node in nodes:
+            if node.name in PRODUCTS and node.output not in outputs:
+                working, moved = working - node.output.bytes, moved - 2 * node.output.bytes
+        if candidate.is_kernel:
+            # XLA must store what it would have fused, and its cotangent too.
+            unfused = [value for value in inputs if not around.is_in_memory(value)]
+            unfused += [value for value in outputs if not around.is_read_from_memory(value)]
+            working += sum(value.bytes for value in unfused)
+            moved += sum(value.bytes * (4 if value in around.active else 2) for value in unfused)
+        if self._keeper is Keeper.POLICY:
+            # The backward pass runs it again, where XLA fuses the original with its derivative.
+            moved += sum(value.bytes for value in (*inputs, *outputs))
+            return Cost(0, working + candidate.extra, moved * self._trips)
+
+        needs = [value for node in nodes for value in self._needs(node)]
+        costs = self._count(needs, -1, change)
+        kept = {_before_views(value, self._keeper) for value in candidate.keeps}
+        for value in outputs:
+            if (readers := self._readers(value, change)) > 0:
+                costs += self._count([value] * readers, -1, change)
+                kept.add(value)
+        costs += (
+            self._holding(value)
+            for value in kept
+            if self._readers(value, change) <= 0 or self._is_recomputed(value)
+        )
+        moved += 2 * candidate.extra + sum(value.bytes for value in candidate.keeps)
+        moved -= sum(value.bytes for value in self._sources(needs))
+        factors = sum(map(self._factor, nodes))
+        own = Cost(
+            candidate.extra * self._trips - factors, working, moved * self._trips - 2 * factors
+        )
+        return total([own, *costs])
+
+
+def _is_narrow(value: Value) -> bool:
+    return value.is_supported and value.aval.dtype.itemsize == 2
+
+
+def _before_views(value: Value, keeper: Keeper) -> Value:
+    while keeper is not Keeper.STACK and (node := value.made_by(*VIEWS)):
+        value = node.inputs[0]
+    return value

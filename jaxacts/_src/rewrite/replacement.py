@@ -1,0 +1,143 @@
+"""A candidate in its place: the nodes that it makes needless, and how it runs in their stead."""
+
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any
+
+import jax
+from jax import lax
+from jax.custom_derivatives import SymbolicZero
+from jax.extend import core
+
+from jaxacts._src import internals
+from jaxacts._src.core.settings import IMPLEMENTATION, SAVE, Choice
+from jaxacts._src.rewrite.candidates import Candidate
+from jaxacts._src.rewrite.graph import Node, Value
+from jaxacts._src.rewrite.surroundings import VIEWS, Surroundings
+
+# Another user of one of these does not keep the original's arithmetic alive.
+_SHAREABLE = VIEWS | {"broadcast_in_dim", "convert_element_type", "slice", "split"}
+_COMMON = frozenset(
+    {"add", "sub", "mul", "div", "square", "rsqrt", "reduce_sum", "dot_general"}
+    | {"broadcast_in_dim", "concatenate", "convert_element_type", "reshape", "split"}
+)
+
+
+@lru_cache(maxsize=1024)
+def _jitted(primitive: core.Primitive, params: Any) -> Callable[..., Any]:
+    """As in jax.numpy, jit lets JAX differentiate an operation once for all the layers."""
+    return jax.jit(lambda *operands: primitive.bind(*operands, **dict(params)), inline=True)
+
+
+def bind(node: Node, arguments: Sequence[Any]) -> list[Any]:
+    if node.name in _COMMON and all(isinstance(n, int) for n in node.output.shape):
+        results = _jitted(node.equation.primitive, tuple(node.params.items()))(*arguments)
+        return results if node.equation.primitive.multiple_results else [results]
+    return internals.bind(node.equation, arguments)
+
+
+def _conformed(array: Any, aval: Any) -> Any:
+    array = array if array.dtype == aval.dtype else array.astype(aval.dtype)
+    own = jax.typeof(array)
+    if missing := aval.manual_axis_type.varying - own.manual_axis_type.varying:
+        array = lax.pcast(array, tuple(sorted(missing, key=str)), to="varying")
+    if own.shape == aval.shape and own.sharding.spec != aval.sharding.spec:
+        array = jax.sharding.reshard(array, aval.sharding)
+    return array
+
+
+def _whole_type(aval: Any) -> tuple[Any, ...]:
+    placement = aval.sharding.spec, aval.manual_axis_type, aval.memory_space
+    return aval.shape, aval.dtype, aval.weak_type, *placement
+
+
+class Replacement:
+    def __init__(self, candidate: Candidate, around: Surroundings) -> None:
+        self.candidate, self.outputs = candidate, list(candidate.outputs)
+        self.trips = around.context.trips
+        makers = {value.producer for value in self.outputs if value.producer}
+        self.root = min(makers, key=lambda node: node.index)
+        self.nodes, shared = self._between() if candidate.inputs else ([self.root], [])
+        is_shared = any(
+            node.name not in _SHAREABLE and node.output in around.moving for node in shared
+        )
+        self.objection = "a value inside it is used elsewhere" if is_shared else ""
+
+        wish = around.settings(self.root).implementation
+        # Where kernels are asked for by name, they are wanted for more than memory.
+        self.is_demanded = wish.value != "reference" and (wish.demanded or wish.value == "cpu")
+        self.implementation = wish if candidate.is_kernel else Choice("reference")
+        self.companions = [Replacement(each, around) for each in candidate.companions]
+        # JAX then picks the original if it turns out that nothing is differentiated.
+        self._waits = not (around.context.is_certain or self.is_demanded or candidate.in_inference)
+        made = {value for node in self.nodes for value in node.outputs}
+        others = [value for node in self.nodes for value in node.inputs if value not in made]
+        reads = [*candidate.inputs.values(), *(v for v in others if self._waits and not v.literal)]
+        self.reads = list(dict.fromkeys(reads))
+
+    def _between(self) -> tuple[list[Node], list[Node]]:
+        """The nodes from the inputs to the outputs: those that only they need, and the others."""
+        ends, found, waiting = set(self.candidate.inputs.values()), set(), list(self.outputs)
+        while waiting:
+            node = (value := waiting.pop()).producer
+            if node and node not in found and value not in ends and value.constant is None:
+                found.add(node)
+                waiting += node.inputs
+        own: set[Node] = set()
+        for node in sorted(found, key=lambda node: -node.index):
+            if not internals.has_side_effects(node.equation) and all(
+                value in self.outputs
+                or not (value.is_result or value in ends or not own.issuperset(value.users))
+                for value in node.outputs
+            ):
+                own.add(node)
+        return sorted(own, key=lambda node: node.index), list(found - own)
+
+    def type_error(self) -> str:
+        """Why the results' whole types would differ from the original's, if they would."""
+        try:
+            with internals.where_written(self.root.source):
+                types = jax.make_jaxpr(self._new)(*(value.aval for value in self.reads)).out_avals
+        except (TypeError, ValueError, NotImplementedError) as error:
+            if self.implementation.demanded:
+                raise
+            return f"a call would raise {type(error).__name__}"
+        is_same = list(map(_whole_type, types)) == [_whole_type(v.aval) for v in self.outputs]
+        return "" if is_same else "a call would change its type"
+
+    def _new(self, *arrays: Any) -> list[Any]:
+        candidate, known = self.candidate, dict(zip(self.reads, arrays, strict=True))
+        assert candidate.compute is not None
+        careful = self.implementation._replace(never_gathers=True)
+        with SAVE.context(Choice(candidate.save)), IMPLEMENTATION.context(careful):
+            results = candidate.compute(**{k: known[v] for k, v in candidate.inputs.items()})
+        results = results if isinstance(results, list | tuple) else [results]
+        return [_conformed(y, value.aval) for y, value in zip(results, self.outputs, strict=True)]
+
+    def _old(self, *arrays: Any) -> list[Any]:
+        known: dict[Value, Any] = dict(zip(self.reads, arrays, strict=True))
+        for node in self.nodes:
+            operands = [
+                value.literal.val if value.literal else known[value] for value in node.inputs
+            ]
+            known.update(zip(node.outputs, bind(node, operands), strict=True))
+        return [known[value] for value in self.outputs]
+
+    def run(self, arrays: Sequence[Any]) -> list[Any]:
+        if not self._waits:
+            return self._new(*arrays)
+
+        def rule(primals: Any, tangents: Any) -> Any:
+            moving = {i: t for i, t in enumerate(tangents) if type(t) is not SymbolicZero}
+
+            def along(moved: dict[int, Any]) -> list[Any]:
+                return self._new(*(moved.get(i, primal) for i, primal in enumerate(primals)))
+
+            return jax.jvp(along, ({i: primals[i] for i in moving},), (moving,))
+
+        @jax.custom_jvp
+        def jaxacts_call(*arrays: Any) -> list[Any]:
+            return self._old(*arrays)
+
+        jaxacts_call.defjvp(rule, symbolic_zeros=True)
+        return jaxacts_call(*arrays)

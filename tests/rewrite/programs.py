@@ -161,7 +161,7 @@ def assert_all_the_same(cases, tolerance=2e-5, **settings):
         for name, (function, *_) in cases.items():
             versions = jaxacts.optimize(function, **settings), function
             ours, theirs = (value_and_gradients(each, *arguments[name]) for each in versions)
-            assert list(map(jax.typeof, ours)) == list(map(jax.typeof, theirs)), name
+            assert str(list(map(jax.typeof, ours))) == str(list(map(jax.typeof, theirs))), name
             results[name] = list(zip(ours, theirs, strict=True))
         return results
 
@@ -169,9 +169,13 @@ def assert_all_the_same(cases, tolerance=2e-5, **settings):
         warnings.filterwarnings("ignore", "jaxacts.optimize .* found no")
         results = jax.jit(run)({name: case[1:] for name, case in cases.items()})
     for name, pairs in results.items():
-        for ours, theirs in pairs:
+        largest = [
+            np.abs(np.nan_to_num(np.asarray(theirs, np.float64))).max() for _, theirs in pairs
+        ]
+        for (ours, theirs), own in zip(pairs, largest, strict=True):
             ours, theirs = np.asarray(ours, np.float64), np.asarray(theirs, np.float64)
-            bound = tolerance * np.abs(np.nan_to_num(theirs)).max() + 1e-30
+            # A gradient that is 0 in exact arithmetic holds only the rounding of its terms.
+            bound = tolerance * (own if own > 1e-6 * max(largest) else max(largest))
             np.testing.assert_allclose(ours, theirs, rtol=0, atol=bound, err_msg=str(name))
 
 

@@ -43,7 +43,7 @@ def test_a_step_gains(block, weights, inputs):
         return mean_square(h)
 
     before, after = (
-        h100.compile_on_one(jax.grad(version), [weights] * 2, inputs)
+        h100.compile_on_one(jax.grad(version), [weights] * 3, inputs)
         for version in (loss, jaxacts.optimize(loss))
     )
     assert h100.scratch_bytes(after) < h100.scratch_bytes(before)

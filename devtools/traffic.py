@@ -66,12 +66,17 @@ def _kernel_bytes(program: dict[str, _Computation], computation: _Computation, n
     fused = program[kernel.attribute(r"calls=(%[\w.\-]+)")]
     # The last instruction is the result. An asynchronous fusion's own type also has its operands.
     whole = read + next(reversed(fused.values())).size
+    sliced = set()
     for inner in fused.values():
         source = fused[inner.operands[0]] if inner.operands else None
         while source and source.opcode == "bitcast":
             source = fused[source.operands[0]]
         if source and source.opcode == "parameter":
-            whole -= _untouched(fused, inner)
+            untouched = _untouched(fused, inner)
+            if inner.opcode == "dynamic-slice" and id(source) in sliced:
+                untouched = -inner.size  # A further slice of the same array.
+            sliced |= {id(source)} if inner.opcode == "dynamic-slice" else set()
+            whole -= untouched
     return whole
 
 
@@ -91,13 +96,38 @@ def _count(program: dict[str, _Computation], name: str) -> Traffic:
     return Traffic(kernels, mebibytes)
 
 
-def traffic(compiled: jax.stages.Compiled) -> Traffic:
-    """A loop's body counts once for each iteration."""
-    program = {
+def _program(compiled: jax.stages.Compiled) -> dict[str, _Computation]:
+    return {
         "ENTRY" if is_entry else name: {
             label: _Instruction(_bytes(shapes), opcode, re.findall(r"%[\w.\-]+", operands), rest)
             for label, shapes, opcode, operands, rest in _INSTRUCTION.findall(body)
         }
         for is_entry, name, body in _COMPUTATION.findall(compiled.as_text() or "")
     }
-    return _count(program, "ENTRY")
+
+
+def traffic(compiled: jax.stages.Compiled) -> Traffic:
+    """A loop's body counts once for each iteration."""
+    return _count(_program(compiled), "ENTRY")
+
+
+def exchanged(compiled: jax.stages.Compiled) -> float:
+    """The MiB of the whole arrays that are gathered or scattered. An all-reduce does both."""
+    program = _program(compiled)
+
+    def count(name: str) -> int:
+        total = 0
+        for each in program[name].values():
+            read = sum(program[name][o].size for o in each.operands if o in program[name])
+            if each.opcode == "while":
+                repeats = int(each.attribute(r'"known_trip_count":\{"n":"(\d+)"'))
+                total += repeats * count(each.attribute(r"body=(%[\w.\-]+)"))
+            elif each.opcode == "async-start":
+                total += count(each.attribute(r"calls=(%[\w.\-]+)"))
+            elif each.opcode in ("all-gather", "all-gather-done"):
+                total += each.size
+            elif re.fullmatch("(all-reduce|reduce-scatter|all-to-all)(-start)?", each.opcode):
+                total += read * (2 if "all-reduce" in each.opcode else 1)
+        return total
+
+    return count("ENTRY") / 2**20

@@ -61,10 +61,15 @@ from jaxacts._src.core.differentiation import MASK_NAME, OUTPUT_NAME
 from jaxacts._src.core.settings import Implementation, Save, options
 from jaxacts._src.gated.api import clamped_swiglu, gated, geglu, glu, reglu, swiglu
 from jaxacts._src.loss.api import (
-    linear_softmax_cross_entropy,
     logsumexp,
     softmax_cross_entropy,
     softmax_cross_entropy_with_integer_labels,
+)
+from jaxacts._src.loss.linear_api import (
+    SoftmaxStatistics,
+    linear_kl_divergence,
+    linear_softmax_cross_entropy,
+    linear_softmax_statistics,
 )
 from jaxacts._src.prelu.api import prelu
 from jaxacts._src.rewrite.api import explain, optimize
@@ -79,22 +84,22 @@ __version__ = "0.3.0"
 
 # fmt: off
 __all__ = [
-    "MASK_NAME", "OUTPUT_NAME", "Implementation", "Save", "abs", "brelu", "ceil", "celu",
-    "clamped_swiglu", "compat", "cos", "elu", "exp", "explain", "export_checks", "floor", "gated",
-    "geglu", "gelu", "get", "glu", "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish",
-    "hard_tanh", "identity", "layers", "leaky_relu", "linear_softmax_cross_entropy", "log",
-    "log1mexp", "log_sigmoid", "log_softmax", "logsumexp", "mish", "optimize", "options", "pow",
-    "prelu", "reciprocal", "reference", "reglu", "relu", "relu6", "round", "selu", "sigmoid",
-    "silu", "sin", "soft_relu", "soft_sign", "softmax", "softmax_cross_entropy",
-    "softmax_cross_entropy_with_integer_labels", "softplus", "softshrink", "sparse_plus",
-    "sparse_sigmoid", "sqrt", "square", "squared_relu", "squareplus", "stanh", "swiglu", "swish",
-    "tanh", "tanh_shrink", "thresholded_relu",
+    "MASK_NAME", "OUTPUT_NAME", "Implementation", "Save", "SoftmaxStatistics", "abs", "brelu",
+    "ceil", "celu", "clamped_swiglu", "compat", "cos", "elu", "exp", "explain", "export_checks",
+    "floor", "gated", "geglu", "gelu", "get", "glu", "hard_shrink", "hard_sigmoid", "hard_silu",
+    "hard_swish", "hard_tanh", "identity", "layers", "leaky_relu", "linear_kl_divergence",
+    "linear_softmax_cross_entropy", "linear_softmax_statistics", "log", "log1mexp", "log_sigmoid",
+    "log_softmax", "logsumexp", "mish", "optimize", "options", "pow", "prelu", "reciprocal",
+    "reference", "reglu", "relu", "relu6", "round", "selu", "sigmoid", "silu", "sin", "soft_relu",
+    "soft_sign", "softmax", "softmax_cross_entropy", "softmax_cross_entropy_with_integer_labels",
+    "softplus", "softshrink", "sparse_plus", "sparse_sigmoid", "sqrt", "square", "squared_relu",
+    "squareplus", "stanh", "swiglu", "swish", "tanh", "tanh_shrink", "thresholded_relu",
 ]
 # fmt: on
 
 # A pickle then names `jaxacts.gelu`, and not a private module that may move.
 for _name in __all__:
-    if isinstance(globals()[_name], type(get)):
+    if isinstance(globals()[_name], type(get) | type):
         globals()[_name].__module__ = __name__
 
 # Pickles of version 0.1.0 look for `options` and `export_checks` in these modules.

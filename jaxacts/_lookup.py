@@ -17,7 +17,7 @@ def functions() -> dict[str, Callable[..., Array]]:
 
     def computes_an_array(value: object) -> bool:
         result = getattr(value, "__annotations__", {}).get("return")
-        return result in (Array, Array | tuple[Array, Array])
+        return result in (Array, Array | tuple[Array, Array], jaxacts.SoftmaxStatistics)
 
     return {name: value for name, value in public.items() if computes_an_array(value)}
 

@@ -1,14 +1,14 @@
-"""Every jaxacts function in pure jax.numpy, with the same accuracy.
+"""Every jaxacts function in pure jax.numpy, to check results against.
 
-JAX chooses what these keep for the backward pass. To choose that yourself and still run jax.numpy,
-call the jaxacts function with `implementation="reference"`.
+JAX chooses what these keep for the backward pass, and the losses hold their logits whole. To choose
+that yourself and still run jax.numpy, call the jaxacts function with `implementation="reference"`.
 """
 
 from collections.abc import Hashable
 from typing import Any
 
 from jax import Array
-from jax.typing import ArrayLike
+from jax.typing import ArrayLike, DTypeLike
 
 from jaxacts._src.activations import (
     elementary,
@@ -19,10 +19,12 @@ from jaxacts._src.activations import (
 )
 from jaxacts._src.activations.lookup import ActivationLike, find_activation
 from jaxacts._src.activations.reference import evaluate
-from jaxacts._src.core.arguments import Axis
+from jaxacts._src.core.arguments import Axis, as_array, as_axes
 from jaxacts._src.gated.clamped import ClampedSwiglu
 from jaxacts._src.gated.reference import Bias, evaluate_gated, gated_call, glu_call
-from jaxacts._src.loss import api as loss
+from jaxacts._src.loss import arguments as _checks
+from jaxacts._src.loss.linear_api import SoftmaxStatistics
+from jaxacts._src.loss.reference import Softmax, log_sum_exp, target_loss
 from jaxacts._src.prelu.reference import evaluate_prelu, prelu_arrays
 from jaxacts._src.softmax.reference import evaluate_softmax, softmax_call
 
@@ -30,12 +32,13 @@ from jaxacts._src.softmax.reference import evaluate_softmax, softmax_call
 __all__ = [
     "abs", "brelu", "ceil", "celu", "clamped_swiglu", "cos", "elu", "exp", "floor", "gated",
     "geglu", "gelu", "glu", "hard_shrink", "hard_sigmoid", "hard_silu", "hard_swish", "hard_tanh",
-    "identity", "leaky_relu", "linear_softmax_cross_entropy", "log", "log1mexp", "log_sigmoid",
-    "log_softmax", "logsumexp", "mish", "pow", "prelu", "reciprocal", "reglu", "relu", "relu6",
-    "round", "selu", "sigmoid", "silu", "sin", "soft_relu", "soft_sign", "softmax",
-    "softmax_cross_entropy", "softmax_cross_entropy_with_integer_labels", "softplus", "softshrink",
-    "sparse_plus", "sparse_sigmoid", "sqrt", "square", "squared_relu", "squareplus", "stanh",
-    "swiglu", "swish", "tanh", "tanh_shrink", "thresholded_relu",
+    "identity", "leaky_relu", "linear_kl_divergence", "linear_softmax_cross_entropy",
+    "linear_softmax_statistics", "log", "log1mexp", "log_sigmoid", "log_softmax", "logsumexp",
+    "mish", "pow", "prelu", "reciprocal", "reglu", "relu", "relu6", "round", "selu", "sigmoid",
+    "silu", "sin", "soft_relu", "soft_sign", "softmax", "softmax_cross_entropy",
+    "softmax_cross_entropy_with_integer_labels", "softplus", "softshrink", "sparse_plus",
+    "sparse_sigmoid", "sqrt", "square", "squared_relu", "squareplus", "stanh", "swiglu", "swish",
+    "tanh", "tanh_shrink", "thresholded_relu",
 ]
 # fmt: on
 
@@ -160,6 +163,29 @@ def leaky_relu(x: ArrayLike, negative_slope: ArrayLike = 0.01) -> Array:
     return evaluate(piecewise_linear.LeakyRelu(negative_slope), x)
 
 
+def linear_kl_divergence(
+    x: ArrayLike,
+    weights: ArrayLike,
+    target_x: ArrayLike,
+    target_weights: ArrayLike,
+    *,
+    bias: tuple[ArrayLike | None, ArrayLike | None] | None = None,
+    chunk_size: int | None = None,
+    where: ArrayLike | None = None,
+    softcap: tuple[float | None, float | None] | None = None,
+    temperature: ArrayLike = 1.0,
+    preferred_element_type: DTypeLike | None = None,
+    axis_name: Hashable | None = None,
+) -> Array:
+    """`jaxacts.linear_kl_divergence` in jax.numpy."""
+    heads = _checks.as_heads(x, weights, target_x, target_weights, bias, preferred_element_type)
+    q, p = (
+        Softmax.of(head, None, where, cap, temperature, _checks.as_axis_name(axis_name))
+        for head, cap in zip(heads, _checks.as_pair("softcap", softcap), strict=True)
+    )
+    return p.divergence_of(q)
+
+
 def linear_softmax_cross_entropy(
     x: ArrayLike,
     weights: ArrayLike,
@@ -172,10 +198,38 @@ def linear_softmax_cross_entropy(
     label_smoothing: ArrayLike = 0.0,
     z_loss: ArrayLike = 0.0,
     softcap: float | None = None,
+    temperature: ArrayLike = 1.0,
+    preferred_element_type: DTypeLike | None = None,
     axis_name: Hashable | None = None,
 ) -> Array:
     """`jaxacts.linear_softmax_cross_entropy` in jax.numpy."""
-    return loss.linear_softmax_cross_entropy(**locals(), implementation="reference")
+    head = _checks.as_head(x, weights, bias, preferred_element_type)
+    axis_name = _checks.as_axis_name(axis_name)
+    labels = _checks.as_labels(labels, head.shape, (-1,), ignore_index, axis_name)
+    softmax = Softmax.of(head, labels, where, softcap, temperature, axis_name)
+    return softmax.loss(label_smoothing, z_loss)
+
+
+def linear_softmax_statistics(
+    x: ArrayLike,
+    weights: ArrayLike,
+    labels: ArrayLike | None = None,
+    *,
+    bias: ArrayLike | None = None,
+    chunk_size: int | None = None,
+    where: ArrayLike | None = None,
+    ignore_index: int | None = None,
+    softcap: float | None = None,
+    temperature: ArrayLike = 1.0,
+    preferred_element_type: DTypeLike | None = None,
+    axis_name: Hashable | None = None,
+) -> SoftmaxStatistics:
+    """`jaxacts.linear_softmax_statistics` in jax.numpy."""
+    head = _checks.as_head(x, weights, bias, preferred_element_type)
+    axis_name, encoded = _checks.as_axis_name(axis_name), None
+    if labels is not None:
+        encoded = _checks.as_labels(labels, head.shape, (-1,), ignore_index, axis_name)
+    return Softmax.of(head, encoded, where, softcap, temperature, axis_name).statistics()
 
 
 def log(x: ArrayLike) -> Array:
@@ -207,7 +261,7 @@ def logsumexp(
     where: ArrayLike | None = None,
 ) -> Any:
     """`jaxacts.logsumexp` in jax.numpy."""
-    return loss.logsumexp(a, axis, b, keepdims, return_sign, where, implementation="reference")
+    return log_sum_exp(as_array("a", a), axis, b, keepdims, return_sign, where)
 
 
 def mish(x: ArrayLike, *, bias: ArrayLike | None = None) -> Array:
@@ -289,7 +343,9 @@ def softmax_cross_entropy(
     logits: ArrayLike, labels: ArrayLike, axis: Axis = -1, where: ArrayLike | None = None
 ) -> Array:
     """`jaxacts.softmax_cross_entropy` in jax.numpy."""
-    return loss.softmax_cross_entropy(logits, labels, axis, where, implementation="reference")
+    logits = _checks.as_floats("logits", logits)
+    axes, targets = as_axes(axis, logits), _checks.as_targets(labels, logits)
+    return target_loss(logits, targets, _checks.as_flags(where, logits.shape, axes), axes)
 
 
 def softmax_cross_entropy_with_integer_labels(
@@ -305,7 +361,11 @@ def softmax_cross_entropy_with_integer_labels(
     axis_name: Hashable | None = None,
 ) -> Array:
     """`jaxacts.softmax_cross_entropy_with_integer_labels` in jax.numpy."""
-    return loss.softmax_cross_entropy_with_integer_labels(**locals(), implementation="reference")
+    logits, axis_name = _checks.as_floats("logits", logits), _checks.as_axis_name(axis_name)
+    axes = as_axes(axis, logits)
+    labels = _checks.as_labels(labels, logits.shape, axes, ignore_index, axis_name)
+    logits, flags = _checks.classes_last(logits, _checks.as_flags(where, logits.shape, axes), axes)
+    return Softmax(logits, labels, flags, softcap, 1, axis_name).loss(label_smoothing, z_loss)
 
 
 def softplus(x: ArrayLike) -> Array:

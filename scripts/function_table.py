@@ -37,6 +37,7 @@ def kept(function: Callable[..., jax.Array], save: str | None, dtype: Any) -> st
     has_soft_targets = function is FUNCTIONS["softmax_cross_entropy"]
     labels = np.ones((2, 8), dtype) if has_soft_targets else np.zeros(2, np.int32)
     required = {"labels": labels, "weights": np.ones((8, 4), dtype), "slope": 0.5}
+    required |= {"target_x": np.ones((2, 8), dtype), "target_weights": required["weights"]}
     parameters = inspect.signature(function).parameters
     fixed = {
         name: value

@@ -12,7 +12,7 @@ import jaxacts
 from tests.support.tools import assert_close, normal
 
 given = jaxacts.softmax_cross_entropy_with_integer_labels
-linear = jaxacts.linear_softmax_cross_entropy
+linear, statistics = jaxacts.linear_softmax_cross_entropy, jaxacts.linear_softmax_statistics
 
 
 @pytest.mark.optimized
@@ -46,6 +46,8 @@ def test_a_batch_of_padding_has_no_gradient(implementation):
     losses = [
         lambda x, w, z: linear(x, w, labels, bias=w[0], ignore_index=-100, z_loss=z, **options),
         lambda x, w, z: linear(x, w, labels + 100, where=nothing, chunk_size=2),
+        lambda x, w, z: sum(statistics(x, w, labels, ignore_index=-100, temperature=z)[:3]),
+        lambda x, w, z: jaxacts.linear_kl_divergence(x, w, x, 2 * w, where=nothing, temperature=z),
         lambda x, w, z: given(x @ w, labels, ignore_index=-100, z_loss=z),
         lambda x, w, z: given(x @ w, labels + 100, where=nothing, **options),
         lambda x, w, z: jaxacts.softmax_cross_entropy(x @ w, w[:3], where=nothing),
@@ -68,6 +70,8 @@ def test_rubbish_in_padding_reaches_no_gradient(implementation):
     losses = [
         lambda x, w: linear(x, w, labels, ignore_index=-100),
         lambda x, w: linear(x, w, labels, where=counted, chunk_size=1),
+        lambda x, w: -statistics(x, w, labels, ignore_index=-100, temperature=w[0, 0] * 0 + 1)[0],
+        lambda x, w: jaxacts.reference.linear_softmax_cross_entropy(x, w, labels, where=counted),
         lambda x, w: jnp.where(counted, linear(x, w, labels), 0),
     ]
 

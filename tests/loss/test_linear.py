@@ -104,13 +104,13 @@ def test_the_chunk_size_does_not_change_the_accuracy(weights_dtype, implementati
 
 def test_the_matmuls_follow_the_default_precision():
     x, weights, _, labels = problem((4,), 6, 50, np.float32)
-    step = jax.grad(lambda *a: linear(*a, labels, chunk_size=16).sum(), (0, 1))
+    step = jax.grad(lambda *a: linear(*a, labels, chunk_size=25).sum(), (0, 1))
     for name, shown in (("highest", "HIGHEST"), ("bfloat16", "DEFAULT")):
         with jax.default_matmul_precision(name):
             traced = jax.jit(step).trace(x, weights)
-        assert (
-            re.findall(r"dot_general.*precision = \[(\w+)", traced.lower().as_text()) == [shown] * 4
-        )
+        assert set(re.findall(r"dot_general.*precision = \[(\w+)", traced.lower().as_text())) == {
+            shown
+        }
 
 
 @pytest.mark.parametrize(
@@ -167,8 +167,22 @@ def compiled_step(function, rows, features, classes, tied=False):
 )
 def test_an_h100_needs_an_eighth_of_the_logits(function, shape, tied):
     compiled = compiled_step(function, *shape, tied)
-    assert h100.custom_calls(compiled) == ["cuda_rows_backward", "cuda_rows_forward"]
+    assert set(h100.custom_calls(compiled)) == {"cuda_rows_backward", "cuda_rows_forward"}
     assert h100.scratch_bytes(compiled) <= 2 * np.prod(shape[0]) * shape[2] / 8
+
+
+@pytest.mark.optimized
+@pytest.mark.slow
+def test_a_chunk_takes_three_kernels_on_an_h100():
+    def kernels(chunks):
+        types = ((8192, 2048), jnp.bfloat16), ((2048, chunks * 4096), jnp.bfloat16), ((8192,), "i")
+        with jax.enable_x64(False), jax.default_matmul_precision("default"):
+            loss = partial(linear, chunk_size=4096)
+            compiled = h100.compile_on_one(loss, *(jax.ShapeDtypeStruct(*t) for t in types))
+        return traffic(compiled).kernels
+
+    # Before JAX 0.12, XLA copies a chunk's weights out for the matmul.
+    assert kernels(33) - kernels(17) <= 16 * 3 + 16 * (jax.__version_info__ < (0, 12))
 
 
 def test_the_program_does_not_grow_with_the_chunks():

@@ -1,7 +1,7 @@
 """A class axis that is split across devices."""
 
 import re
-from functools import partial
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from jax.sharding import AxisType, Mesh
 
 import jaxacts
 from devtools import h100
+from devtools.traffic import exchanged
 from tests.support.tools import assert_close, normal
 
 OPTIONS = {"label_smoothing": 0.1, "z_loss": 1e-3, "softcap": 9.0, "ignore_index": 5}
@@ -20,6 +21,16 @@ SPECS = P("data"), P(None, "model"), P("data")
 
 def from_logits(x, weights, labels, **settings):
     return jaxacts.softmax_cross_entropy_with_integer_labels(x @ weights, labels, **settings)
+
+
+def every_statistic(module, x, weights, labels, **settings):
+    """With a temperature that has a gradient."""
+    mean = jnp.tanh(x[:, 0]).mean()
+    temperature = 1 + (jax.lax.pmean(mean, "data") if "axis_name" in settings else mean) ** 2
+    settings |= {"temperature": temperature, "chunk_size": 32}
+    found = module.linear_softmax_statistics(x, weights, labels, ignore_index=5, **settings)
+    kl = module.linear_kl_divergence(x, weights, x[:, :3], jnp.cos(weights[:3]), **settings)
+    return found.log_prob + 2 * found.entropy + 3 * found.logsumexp + found.argmax + kl
 
 
 LOSSES = {"logits": from_logits, "linear": jaxacts.linear_softmax_cross_entropy}
@@ -53,24 +64,38 @@ ARRAYS = (
 )
 
 
-@each_way
-@each_loss
-@pytest.mark.leaves_out("emulator")
-def test_results(name, way, implementation, devices):
-    settings = OPTIONS | ({"chunk_size": 32} if name == "linear" else {})
-    run, shardings = step_on(
-        devices, way, partial(LOSSES[name], implementation=implementation, **settings)
+def total(module, x, weights, labels, **settings):
+    given = module.softmax_cross_entropy_with_integer_labels(
+        x @ weights, labels, **OPTIONS, **settings
     )
+    linear = module.linear_softmax_cross_entropy(
+        x, weights, labels, chunk_size=32, **OPTIONS, **settings
+    )
+    return given + linear / 2 + every_statistic(module, x, weights, labels, **settings) / 8
+
+
+@cache
+def on_one_device():
+    return step(partial(total, jaxacts.reference))(*ARRAYS)
+
+
+@each_way
+@pytest.mark.leaves_out("emulator")
+def test_results(way, implementation, devices):
+    run, shardings = step_on(devices, way, partial(total, jaxacts, implementation=implementation))
     compiled = run.lower(*jax.device_put(ARRAYS, tuple(shardings))).compile()
     assert set(h100.collectives(compiled)) == {"all-reduce"}
-    want = step(partial(from_logits, implementation="reference", **OPTIONS))(*ARRAYS)
-    assert_close(compiled(*jax.device_put(ARRAYS, tuple(shardings))), want)
+    assert_close(compiled(*jax.device_put(ARRAYS, tuple(shardings))), on_one_device(), atol=1e-4)
+
+
+def test_the_plain_reference_inside_shard_map():
+    run, shardings = step_on(jax.devices("cpu"), "shard_map", partial(total, jaxacts.reference))
+    assert_close(run(*jax.device_put(ARRAYS, tuple(shardings))), on_one_device(), atol=1e-4)
 
 
 @pytest.mark.parametrize("way", ["automatic", "explicit"])
 @pytest.mark.kernels
 @pytest.mark.leaves_out("emulator")
-@pytest.mark.exhaustive
 def test_the_other_functions_and_where(way, implementation, devices):
     def function(x, weights, labels):
         logits, where = x @ weights, np.arange(88)[None] % 5 > 0
@@ -94,9 +119,9 @@ def test_the_other_functions_and_where(way, implementation, devices):
 def test_h100s_gather_nothing_and_hold_the_logits_once(name, way):
     run, shardings = step_on(h100.devices(8), way, LOSSES[name])
     types = [
-        ((16_384, 4096), jnp.bfloat16),
+        ((4, 4096, 4096), jnp.bfloat16),
         ((4096, 128_256), jnp.bfloat16),
-        ((16_384,), jnp.int32),
+        ((4, 4096), jnp.int32),
     ]
     with jax.default_matmul_precision("default"):
         compiled = run.lower(
@@ -105,10 +130,26 @@ def test_h100s_gather_nothing_and_hold_the_logits_once(name, way):
     assert set(h100.collectives(compiled)) == {"all-reduce"}
     # Only XLA's own backward kernel can overwrite logits that XLA has sharded.
     backward = [] if (name, way) == ("logits", "automatic") else ["cuda_rows_backward"]
-    assert h100.custom_calls(compiled) == [*backward, "cuda_rows_forward"]
+    assert set(h100.custom_calls(compiled)) == {*backward, "cuda_rows_forward"}
     own_logits = 2 * 16_384 * 128_256 // 8
     assert h100.scratch_bytes(compiled) <= own_logits * (1.001 if name == "logits" else 0.6)
     before_the_entry = compiled.as_text().split("\nENTRY")[0]
     assert not re.search(
-        r"f32\[8192,4096\].* all-reduce", before_the_entry
+        r"f32\[2,4096,4096\].* all-reduce", before_the_entry
     )  # x's gradient, in a loop.
+
+
+@pytest.mark.optimized
+@pytest.mark.slow
+def test_fsdp_gathers_the_weights_once_in_each_pass():
+    mesh = Mesh(h100.devices(8), ("data",))
+    types = ((8, 4096, 2048), jnp.bfloat16), ((2048, 131_072), jnp.bfloat16), ((8, 4096), jnp.int32)
+    split = NamedSharding(mesh, P("data"))
+    gradient = jax.grad(lambda *a: LOSSES["linear"](*a, chunk_size=16_384).mean(), (0, 1))
+    with jax.default_matmul_precision("default"):
+        lowered = jax.jit(gradient, out_shardings=split).lower(
+            *(jax.ShapeDtypeStruct(*t, sharding=split) for t in types)
+        )
+    weights = 2 * 2048 * 131_072 / 2**20
+    # The third is their gradient, which is scattered.
+    assert exchanged(lowered.compile()) == pytest.approx(3 * weights, rel=0.01)

@@ -112,45 +112,47 @@ def test_a_confident_row_keeps_its_digits(classes, axis, dtype, implementation):
 def test_a_mask_after_the_loss_hides_a_bad_row(options, implementation):
     x, labels = normal((3, 9)), np.array([0, -100, 4])
     x[2] = np.nan
-    for f in (
-        partial(loss, implementation=implementation),
-        jaxacts.reference.softmax_cross_entropy_with_integer_labels,
-    ):
 
-        def masked(x, f=f):
-            return jnp.where(np.array([True, False, False]), f(x, labels, **options), 0).sum()
+    def gradient(f, x):
+        return jax.grad(lambda x: jnp.where(labels == 0, f(x, labels, **options), 0).sum())(x)
 
-        gradient = np.asarray(jax.jit(jax.grad(masked))(x))
-        assert_close(
-            gradient[:1], exact.label_loss(x[:1], labels[:1], **options)[1].astype(np.float32)
-        )
-        assert not gradient[1:].any()
+    plain = jaxacts.reference.softmax_cross_entropy_with_integer_labels
+    ours = partial(loss, implementation=implementation)
+    got = jax.device_get(jax.jit(lambda x: [gradient(ours, x), gradient(plain, x)[:2]])(x))
+    for each in got:
+        assert_close(each[:1], exact.label_loss(x[:1], labels[:1], **options)[1].astype(np.float32))
+        assert not each[1:].any()
 
 
 @pytest.mark.optimized
-@pytest.mark.parametrize(
-    "before",
-    [lambda x: x / 0.3, lambda x: x * 1.7 + 3, lambda x: (x * 0.7).astype(jnp.bfloat16)],
-    ids=["product", "sum", "cast"],
-)
-@pytest.mark.exhaustive
-def test_behind_an_operation_that_xla_fuses_in(before):
+def test_behind_an_operation_that_xla_fuses_in():
     x, labels = normal((64, 8), scale=1e10), np.arange(64) % 8
+    befores = lambda x: x / 0.3, lambda x: x * 1.7 + 3, lambda x: (x * 0.7).astype(jnp.bfloat16)
     functions = [
         partial(loss, labels=labels),
         partial(loss, labels=labels, **EVERYTHING),
         partial(jaxacts.softmax_cross_entropy, labels=np.eye(8, dtype=np.float32)[labels]),
         partial(jaxacts.logsumexp, axis=-1),
     ]
-    for f in functions:
-        value, gradient = jax.jit(
-            jax.value_and_grad(lambda x, f=f: f(before(x)).astype(float).sum())
-        )(x)
-        apart = jax.jit(jax.value_and_grad(lambda x, f=f: f(x).astype(float).sum()))(
-            before(jnp.asarray(x))
-        )
-        assert_close(value, apart[0], rtol=1e-2)
-        assert_close(gradient, jax.vjp(before, jnp.asarray(x))[1](apart[1])[0], rtol=1e-2)
+
+    @jax.jit
+    def fused(x):
+        return [
+            jax.value_and_grad(lambda x, f=f, g=g: f(g(x)).astype(float).sum())(x)
+            for g in befores
+            for f in functions
+        ]
+
+    wanted = []
+    for z, slope in zip(
+        jax.jit(lambda x: [g(x) for g in befores])(x), (1 / 0.3, 1.7, 0.7), strict=True
+    ):
+        plain, capped = exact.label_loss(z, labels), exact.label_loss(z, labels, **EVERYTHING)
+        log_sum = widen(z).max(-1), plain[1] + np.eye(8)[labels]
+        wanted += [
+            (float(y.sum()), slope * d.astype(float)) for y, d in (plain, capped, plain, log_sum)
+        ]
+    assert_close(fused(x), wanted, rtol=1e-2)
 
 
 def test_the_smoothing_and_the_z_loss_may_be_traced():

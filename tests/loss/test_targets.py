@@ -118,7 +118,6 @@ SPECIAL = np.array(
     ids=lambda value: ",".join(value) if isinstance(value, dict) else str(np.shape(value)),
 )
 @pytest.mark.leaves_out("cpu")
-@pytest.mark.exhaustive
 def test_logsumexp_takes_what_jax_nn_takes(a, arguments, implementation):
     with jaxacts.options(implementation=implementation):
         got = jaxacts.logsumexp(a, **arguments)

@@ -25,6 +25,13 @@ def formula(logits):
     )
 
 
+def statistics(module, x, w):
+    options = {"temperature": 1 + w[0, 0] ** 2, "where": WHERE}
+    found = module.linear_softmax_statistics(x, w, LABELS, softcap=4.0, **options)
+    kl = module.linear_kl_divergence(x, w, x[:, :2], w[2:], **options)
+    return found.log_prob + 2 * found.entropy + found.logsumexp / 2 + kl
+
+
 # Each is jaxacts's function of x and the weights, and then the same in jax.numpy.
 PAIRS = {
     "labels": (
@@ -42,6 +49,10 @@ PAIRS = {
             x, (w.T + 1).T, LABELS, chunk_size=4, **OPTIONS
         ),
         lambda x, w: formula(x @ (w + 1)),
+    ),
+    "statistics": (
+        lambda x, w: statistics(jaxacts, x, w),
+        lambda x, w: statistics(jaxacts.reference, x, w),
     ),
     "targets": (
         lambda x, w: jaxacts.softmax_cross_entropy(x @ w, w[:3] ** 2),
@@ -86,6 +97,7 @@ CASES = [("linear", name) for name in TRANSFORMS]
 CASES += [(name, "forward over reverse") for name in PAIRS if name != "linear"]
 CASES += [("labels", "reverse over reverse"), ("labels", "vmap over weights"), ("targets", "jvp")]
 CASES += [("tied", "vmap of gradient"), ("logsumexp", "gradient of vmap")]
+CASES += [("statistics", "jvp"), ("statistics", "vmap of gradient")]
 
 
 @pytest.mark.parametrize("function, transform", CASES)

@@ -1,4 +1,4 @@
-"""The cross-entropies and logsumexp."""
+"""The cross-entropies of given logits, and logsumexp."""
 
 from collections.abc import Hashable
 from typing import Any, Literal, overload
@@ -9,38 +9,20 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxacts._src.core.arguments import Axis, as_array, as_axes, as_flag
-from jaxacts._src.core.differentiation import run_operation
-from jaxacts._src.core.dispatch import choose_implementation, demanded_backend
-from jaxacts._src.core.settings import SAVE, Choice, Implementation, Save, saves_output
-from jaxacts._src.loss import arguments, formulas
-from jaxacts._src.loss.arguments import IGNORED, Recipe
-from jaxacts._src.loss.chunks import Projection
-from jaxacts._src.loss.linear import LinearStatistics
-from jaxacts._src.loss.operation import statistics_of
-from jaxacts._src.loss.statistics import Rows, Statistics, merge_across, merge_along
-from jaxacts._src.loss.tied import is_transposed
+from jaxacts._src.core.dispatch import demanded_backend
+from jaxacts._src.core.settings import Choice, Implementation, Save
+from jaxacts._src.loss import arguments, formulas, reference, split
+from jaxacts._src.loss.arguments import IGNORED, INVALID, choose
+from jaxacts._src.loss.operation import summary_of
+from jaxacts._src.loss.statistics import Rows
+from jaxacts._src.loss.summary import Summary, merge_along
 from jaxacts._src.lowering.sharding import shard_like
-from jaxacts._src.runtime.dtypes import floating_dtype, widen
+from jaxacts._src.runtime.dtypes import floating_dtype
 
 
-def _choose(
-    save: str | None, implementation: str | None, logits: Array, obstacle: str | None = None
-) -> Choice:
-    reason = "one number for each row does not give the row's probabilities"
-    saves_output(SAVE.choose(save), by_default=False, obstacle=reason)
-    return choose_implementation(implementation, logits, obstacle) or Choice("reference")
-
-
-def _own_labels(labels: Array, classes: int, recipe: Recipe) -> Array:
-    """Counted from the first of this device's classes."""
-    if recipe.axis_name is None:
-        return labels
-    return labels - lax.axis_index(recipe.axis_name) * classes
-
-
-def _label_loss(own: Statistics, labels: Array, recipe: Recipe) -> Array:
-    whole = own if recipe.axis_name is None else merge_across(own, recipe.axis_name, recipe.softcap)
-    return formulas.label_loss(whole, labels, recipe)
+def _as_labels(labels: ArrayLike, logits: Array, axes: tuple[int, ...], *options: Any) -> Array:
+    encoded = arguments.as_labels(labels, logits.shape, axes, *options)
+    return shard_like(encoded, logits, [a for a in range(-logits.ndim, 0) if a not in axes])
 
 
 def softmax_cross_entropy_with_integer_labels(
@@ -90,100 +72,40 @@ def softmax_cross_entropy_with_integer_labels(
         >>> jaxacts.softmax_cross_entropy_with_integer_labels(logits, labels, ignore_index=-100)
         Array([2.5851, 0.    ], dtype=float32)
     """
-    recipe = arguments.as_recipe(ignore_index, label_smoothing, z_loss, softcap, axis_name)
+    smoothing, penalty = arguments.as_smoothing(label_smoothing), arguments.as_z_loss(z_loss)
+    softcap, axis_name = arguments.as_softcap(softcap), arguments.as_axis_name(axis_name)
     logits = arguments.as_floats("logits", logits)
-    shape, axes = logits.shape, as_axes(axis, logits)
-    labels = arguments.as_labels(labels, shape, axes, recipe)
-    flags = arguments.as_flags(where, shape, axes)
+    axes, choice = as_axes(axis, logits), choose(save, implementation, logits)
+    labels = _as_labels(labels, logits, axes, ignore_index, axis_name)
+    flags = arguments.as_flags(where, logits.shape, axes)
     if len(axes) != 1:
-        flags = None if flags is None else arguments.merge_classes(flags, shape, axes)
-        logits, axes = arguments.merge_classes(logits, shape, axes), (-1,)
-    own = _own_labels(labels, logits.shape[axes[0]], recipe)
-    rows = Rows(logits, own, None, flags, axes[0], recipe.softcap)
-    return _label_loss(statistics_of(rows, _choose(save, implementation, logits)), labels, recipe)
+        (logits, flags), axes = arguments.classes_last(logits, flags, axes), (-1,)
+    axis, classes = axes[0], logits.shape[axes[0]]
+    rows = Rows(logits, split.own_labels(labels, classes, axis_name), None, flags, axis, softcap)
+    own = summary_of(rows, choice, needs_spread=smoothing is not None)
+    (row,) = split.merge_across([own], classes, axis_name)
+    return formulas.counted(row, labels, formulas.label_loss(row, labels, smoothing, penalty))
 
 
-def linear_softmax_cross_entropy(
-    x: ArrayLike,
-    weights: ArrayLike,
-    labels: ArrayLike,
-    *,
-    bias: ArrayLike | None = None,
-    chunk_size: int | None = None,
-    where: ArrayLike | None = None,
-    ignore_index: int | None = None,
-    label_smoothing: ArrayLike = 0.0,
-    z_loss: ArrayLike = 0.0,
-    softcap: float | None = None,
-    axis_name: Hashable | None = None,
-    save: Save | None = None,
-    implementation: Implementation | None = None,
-) -> Array:
-    """`softmax_cross_entropy_with_integer_labels` of the logits x @ weights + bias.
+def indexed_loss(logits: Array, labels: Array, axis: int, implementation: Any = None) -> Array:
+    """The loss as optax computes it, by indexing with the labels.
 
-    The logits never exist whole: both passes compute them for one chunk of the classes at a time.
-    That costs a training step one more matmul, four for three. The matmuls run in the wider of x's
-    and the weights' dtypes, as `@` does, and follow `jax.default_matmul_precision`.
-
-    Args:
-        x: A floating-point array of shape (..., features).
-        weights: A floating-point array of shape (features, classes). For tied embeddings, pass
-            `embedding.T`.
-        labels: An integer array of shape (...) with the class of each row.
-        bias: A floating-point array of shape (classes,), or None.
-        chunk_size: How many classes to hold at a time. None chooses about 1/32 of them.
-        where: A boolean array with a flag for each row or for each of the logits, which says what
-            takes part.
-        ignore_index: A label that marks rows to leave out.
-        label_smoothing: The share of the target, from 0 to 1, that is spread over all the classes.
-        z_loss: The weight of the penalty on the square of the logits' logsumexp.
-        softcap: A positive bound that tanh puts on the logits, or None for none.
-        axis_name: Inside `shard_map`, the mesh axis that splits the classes in order. The labels
-            count over all of them.
-        save: "input" or None. The backward pass of this function cannot work from its output.
-        implementation: What computes it: "cuda", "cpu", "reference", "emulator" or None to choose.
-
-    Returns:
-        One loss for each row. It is float32 for 16-bit logits, and otherwise has their dtype.
-
-    Examples:
-        >>> x, weights = jnp.array([[1.0, 2.0]]), jnp.array([[-2.0, 0.5, 1.0], [0.0, 0.0, 1.0]])
-        >>> jaxacts.linear_softmax_cross_entropy(x, weights, jnp.array([1]))
-        Array([2.5851], dtype=float32)
+    A negative label counts from the last class. One that is no class has the loss NaN, but the
+    gradient of its row's logsumexp.
     """
-    recipe = arguments.as_recipe(ignore_index, label_smoothing, z_loss, softcap, axis_name)
-    variables = arguments.as_projection(x, weights, bias)
-    x, weights = variables["x"], variables["weights"]
-    if (
-        chunk_size is not None
-        and (chunk_size := arguments.as_integer("chunk_size", chunk_size)) < 1
-    ):
-        raise ValueError(f"chunk_size must be positive or None, not {chunk_size}")
-    shape, dtype = (*x.shape[:-1], weights.shape[1]), jnp.result_type(x, weights)
-    labels = shard_like(arguments.as_labels(labels, shape, (-1,), recipe), x, range(x.ndim - 1))
-    constants = {"labels": _own_labels(labels, shape[-1], recipe)}
-    if (flags := arguments.as_flags(where, shape, (-1,))) is not None:
-        constants["where"] = flags
-    if recipe.axis_name is not None:
-        variables["x"] = widen(
-            x
-        )  # So that the devices' gradients are summed before they are rounded.
-    class_axis = -2 if is_transposed(weights) else -1
-    variables["weights"] = jnp.moveaxis(weights, -1, class_axis)
-    logits = jax.ShapeDtypeStruct(shape, jnp.result_type(dtype, variables.get("bias", dtype)))
-    op = LinearStatistics(
-        implementation=_choose(save, implementation, logits),  # type: ignore[arg-type]
-        variables=tuple(variables),
-        constants=tuple(constants),
-        softcap=recipe.softcap,
-        projection=Projection(dtype, jax.default_matmul_precision.value, chunk_size, class_axis),
-    )
-    return _label_loss(Statistics.of(run_operation(op, **variables, **constants)), labels, recipe)
+    axes = as_axes(axis, logits)
+    if jnp.issubdtype(labels.dtype, jnp.signedinteger):
+        labels = labels.astype(jnp.promote_types(labels.dtype, jnp.int32))
+        labels = jnp.where(labels < 0, labels + logits.shape[axis], labels)
+    labels = _as_labels(labels, logits, axes, None, None)
+    rows = Rows(logits, labels, None, None, axes[0], None)
+    loss = formulas.label_loss(summary_of(rows, choose(None, implementation, logits)), None)
+    return loss + 0 / (labels != INVALID).astype(loss.dtype)  # debug_nans sees an unused NaN.
 
 
-def _unlabelled_statistics(
+def _unlabelled_summary(
     logits: Array, targets: Array | None, where: Array | None, axes: tuple[int, ...], choice: Choice
-) -> Statistics:
+) -> Summary:
     """The kernels reduce the longest axis. Flattening several would gather a sharded one."""
     if not axes:
         logits, targets, where = jax.tree.map(lambda a: a[..., None], (logits, targets, where))
@@ -195,9 +117,9 @@ def _unlabelled_statistics(
         labels = jnp.full(
             [n for a, n in enumerate(logits.shape, -logits.ndim) if a != axis], IGNORED, jnp.int32
         )
-    parts = statistics_of(Rows(logits, labels, targets, where, axis, None), choice)
+    parts = summary_of(Rows(logits, labels, targets, where, axis, None), choice)
     others = tuple(a + (a < axis) for a in axes if a != axis)
-    return merge_along(parts, others, None) if others else parts
+    return merge_along([parts], others)[0] if others else parts
 
 
 def softmax_cross_entropy(
@@ -235,12 +157,12 @@ def softmax_cross_entropy(
     axes, targets = as_axes(axis, logits), arguments.as_targets(labels, logits)
     flags, choice = (
         arguments.as_flags(where, logits.shape, axes),
-        _choose(save, implementation, logits),
+        choose(save, implementation, logits),
     )
     # A kernel takes both in one dtype. XLA widens the logits as it reads them, and makes no copy.
     if demanded_backend(choice) or targets.dtype == jnp.float64:
         logits = logits.astype(targets.dtype)
-    return formulas.target_loss(_unlabelled_statistics(logits, targets, flags, axes, choice))
+    return formulas.target_loss(_unlabelled_summary(logits, targets, flags, axes, choice))
 
 
 @overload
@@ -306,19 +228,12 @@ def logsumexp(
         as_flag("keepdims", keepdims),
         as_flag("return_sign", return_sign),
     )
-    choice = _choose(
-        save, implementation, a, None if b is None else "the kernels take no factors b"
-    )
+    choice = choose(save, implementation, a, None if b is None else "the kernels take no factors b")
     if b is not None or jnp.iscomplexobj(a):
-        factors = None if b is None else as_array("b", b)
-        dtype = floating_dtype(jnp.result_type(a, a if factors is None else factors))
-        wide = a.astype(jnp.promote_types(dtype, jnp.float32))
-        plain: Any = jax.nn.logsumexp
-        results = plain(wide, axis, factors, keepdims, return_sign, where)
-        return jax.tree.map(lambda result: result.astype(dtype), results)
+        return reference.log_sum_exp(a, axis, b, keepdims, return_sign, where)
     a, flags = arguments.broadcast_with(a.astype(floating_dtype(a.dtype)), where)
     axes = as_axes(axis, a)
-    y = formulas.log_sum_exp(_unlabelled_statistics(a, None, flags, axes, choice))
+    y = formulas.log_sum_exp(_unlabelled_summary(a, None, flags, axes, choice))
     y = (jnp.expand_dims(y, axes) if keepdims else y).astype(a.dtype)
     if not return_sign:
         return y

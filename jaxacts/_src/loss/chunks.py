@@ -1,207 +1,298 @@
-"""Works through the logits x @ weights + bias, one chunk of the classes at a time.
+"""Works through the logits of some heads, one chunk of the classes at a time.
 
 Looping over the classes, and not the rows, makes each part of the weights' gradient one matmul that
 is written once. Only x's gradient is summed over the chunks.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
+from jax.sharding import AbstractMesh
 
 from jaxacts._src.core.operation import Arrays
 from jaxacts._src.core.settings import Choice
-from jaxacts._src.loss import kernels, pieces
-from jaxacts._src.loss.arguments import IGNORED
-from jaxacts._src.loss.statistics import Rows, Statistics, merge_along, rounded
-from jaxacts._src.lowering.custom_call import Types
+from jaxacts._src.loss import heads, kernels, split
+from jaxacts._src.loss.heads import Head, Softmax
+from jaxacts._src.loss.summary import Summary, merge, merge_along
 from jaxacts._src.runtime.dtypes import arithmetic_dtype
 
-Carry = TypeVar("Carry")
-
-# By default there are this many chunks, unless their matmuls would be too small to fill a GPU.
-_CHUNKS, _FEWEST_LOGITS = 32, 1 << 22
+_SHARE = 8  # By default a step needs about this fraction of the logits' memory.
+_FEWEST_LOGITS = 1 << 22  # A smaller matmul would not fill a GPU.
+_WORKSPACE = 1 << 23  # Bytes that the matmuls and the kernels need for themselves.
+_USUAL_ROWS = 8192  # What a symbolic number counts as.
 _MATMUL_TILE, _VECTOR = 128, 8
+_UNROLL = 4
+_ALWAYS = "peak", "others", "mass", "label_logit", "has_label"
 
 
-class Projection(NamedTuple):
-    """How x and the weights are multiplied."""
+def default_chunk_size(given: Sequence[Head]) -> int:
+    """Each chunk reads x and adds to its gradient, so chunks are as wide as the memory allows.
 
-    dtype: np.dtype
-    precision: str | None  # jax.default_matmul_precision at the call.
-    chunk_size: int | None
-    class_axis: int  # Of the weights: -1, or -2 for an embedding.
+    The backward pass holds x, its gradient in float32, each head's chunk of the logits, and that
+    chunk's weights and their gradient. A chunk much narrower than x would save little.
+    """
+    head = given[0]
+    rows, features = math.prod(head.x.shape[:-1]), head.x.shape[-1]
+    rows = _USUAL_ROWS if jax.export.is_symbolic_dim(rows) else max(rows, 1)
+    operand, logit = head.operand_dtype.itemsize, head.logits_dtype.itemsize
+    room = rows * (head.classes * logit // _SHARE - features * (4 + operand)) - _WORKSPACE
+    narrowed = head.gradient_dtype.itemsize * (head.gradient_dtype != head.logits_dtype)
+    column = rows * (sum(h.logits_dtype.itemsize for h in given) + narrowed)
+    column += 2 * features * operand
+    return max(room // column, features * 7 // 8, _MATMUL_TILE, _FEWEST_LOGITS // rows)
 
-    def logits_dtype(self, arrays: Arrays | Types) -> np.dtype:
-        return (
-            jnp.promote_types(self.dtype, arrays["bias"].dtype) if "bias" in arrays else self.dtype
-        )
 
-
-def _ceil_div(a: int, b: int) -> int:
-    return -(-a // b)
-
-
-def _chunk_width(rows: int, classes: int, count_of_pieces: int, chunk_size: int | None) -> int:
+def _width(given: Sequence[Head], pieces: int, chunk_size: int | None) -> int:
     """The columns that a chunk takes of each piece."""
-    per_piece = classes // count_of_pieces
-    if jax.export.is_symbolic_dim(classes):
-        return per_piece
+    classes = given[0].classes
+    if any(map(jax.export.is_symbolic_dim, (classes, given[0].x.shape[-1]))):
+        return classes // pieces
     if chunk_size is not None:
-        return min(per_piece, max(1, chunk_size // count_of_pieces))
-    worthwhile = _CHUNKS if jax.export.is_symbolic_dim(rows) else rows * classes // _FEWEST_LOGITS
-    width = _ceil_div(per_piece, max(1, min(_CHUNKS, worthwhile, classes // _MATMUL_TILE)))
+        return min(classes // pieces, max(1, chunk_size // pieces))
+    size = default_chunk_size(given)
+    width = math.ceil(classes // pieces / math.ceil(classes / size))
     # The last chunk repeats whatever rounding adds to the others, so narrow ones are rounded less.
     step = _MATMUL_TILE if width >= 16 * _MATMUL_TILE else _VECTOR
-    return min(per_piece, _ceil_div(width, step) * step)
+    return min(classes // pieces, math.ceil(width / step) * step)
 
 
 class _Chunk(NamedTuple):
     first: Array | int  # Its first column in each piece.
-    fresh: Array | int  # Its first column that the chunk before does not have too.
+    width: int
+    fresh: Array | None = None  # Its first column that the chunk before does not have too.
+
+
+Step = Callable[[_Chunk, Any], Any]
+
+
+def _weight_axes(head: Head) -> str:
+    return "fpc" if head.class_axis == -1 else "pcf"
+
+
+def _logits(part: Head) -> Array:
+    return part.logits(f"...f,{_weight_axes(part)}->...pc")
+
+
+def _add_gradients(chunk: _Chunk, part: Head, dlogits: Array, sums: Arrays) -> Arrays:
+    """Adds to x's gradient, and writes the chunk's columns of the others."""
+    axes, narrow = _weight_axes(part), dlogits.astype(part.gradient_dtype)
+    multiply = partial(jnp.einsum, precision=part.precision)
+    wide = arithmetic_dtype(part.operand_dtype)
+    dx = multiply(f"...pc,{axes}->...f", narrow, part.weights, preferred_element_type=wide)
+    dweights = multiply(f"...f,...pc->{axes}", part.x, narrow)
+    columns = {"weights": (dweights, part.class_axis)}
+    if part.bias is not None:
+        rows = tuple(range(dlogits.ndim - 2))
+        columns["bias"] = dlogits.sum(rows, dtype=arithmetic_dtype(dlogits.dtype)), -1
+    write = partial(lax.dynamic_update_slice_in_dim, allow_negative_indices=False)
+    return {"x": sums["x"] + dx} | {
+        name: write(sums[name], own.astype(sums[name].dtype), chunk.first, axis)
+        for name, (own, axis) in columns.items()
+    }
+
+
+def _packed(numbers: Arrays) -> tuple[Array, Arrays]:
+    """One array takes one kernel to update. The rest stay apart, so that XLA can drop them."""
+    rest = {name: array for name, array in numbers.items() if name not in _ALWAYS}
+    return jnp.stack([numbers[name] for name in _ALWAYS]), rest
+
+
+def _unpacked(packed: tuple[Array, Arrays]) -> Arrays:
+    return {**dict(zip(_ALWAYS, packed[0], strict=True)), **packed[1]}
 
 
 class Chunks:
     """A chunk takes the same columns of every piece, so that each device works on its own.
 
     Where the width does not divide the classes, the last chunk overlaps the one before it, and the
-    overlap is masked. Padding would copy the weights.
+    overlap is masked. Padding would copy the weights. That chunk is peeled off the loop, so that
+    the others need no mask.
     """
 
     def __init__(
         self,
-        arrays: Arrays,
-        projection: Projection,
-        count_of_pieces: int,
-        softcap: float | None,
+        given: Sequence[Head],
+        softmaxes: Sequence[Softmax],
+        pieces: int,
+        chunk_size: int | None,
         implementation: Choice,
     ) -> None:
-        self.arrays, self.dtype, self.pieces = arrays, projection.dtype, count_of_pieces
-        self.softcap, self.implementation = softcap, implementation
-        self.class_axes = {"weights": projection.class_axis, "bias": -1, "where": -1}
-        self.of_weights = "fpc" if projection.class_axis == -1 else "pcf"
-        self.x = arrays["x"].astype(self.dtype)
-        self.classes = arrays["weights"].shape[projection.class_axis]
-        self.logits_dtype = projection.logits_dtype(arrays)
-        self.per_piece = self.classes // self.pieces
-        self.width = _chunk_width(
-            math.prod(self.x.shape[:-1]), self.classes, self.pieces, projection.chunk_size
+        self.heads, self.softmaxes, self.implementation = given, softmaxes, implementation
+        self.pieces, self.classes = pieces, given[0].classes
+        self.width = _width(given, pieces, chunk_size)
+        self.overlaps = (
+            self.width != self.classes // pieces and self.classes // pieces % self.width > 0
         )
 
-    def _loop(self, step: Callable[[_Chunk, Carry], Carry], carry: Carry) -> Carry:
-        if self.width == self.per_piece:
-            return step(_Chunk(0, 0), carry)
+    def _loop(self, step: Step, start: Any = None, *, peel: bool = True, unroll: int = 1) -> Any:
+        """The last chunk goes first, so that the true gradient of its overlap is written later."""
+        columns, width = self.classes // self.pieces, self.width
+        if width == columns:
+            return step(_Chunk(0, width), start)
+        count = (columns - 1) // width
 
-        def body(carry: Carry, fresh: Array) -> tuple[Carry, None]:
-            return step(_Chunk(jnp.minimum(fresh, self.per_piece - self.width), fresh), carry), None
+        def overlapping(fresh: Array) -> _Chunk:
+            return _Chunk(
+                jnp.minimum(fresh, columns - width), width, fresh if self.overlaps else None
+            )
 
-        # Backwards, so that the overlap's gradient of zero is written before its true one.
-        firsts = jnp.arange(0, self.per_piece, self.width, dtype=jnp.int32)
-        return lax.scan(body, carry, firsts, reverse=True)[0]
+        # With the barrier, XLA slices and multiplies the chunks outside the loop as those inside.
+        last = lax.optimization_barrier(jnp.int32(count * width))
 
-    def _cut(self, name: str, array: Array) -> Array:
-        return pieces.cut(array, self.class_axes[name], self.pieces, self.classes)
+        def body(state: tuple[Array, Any], _: None) -> tuple[tuple[Array, Any], None]:
+            index, carry = state
+            fresh = last - (index + peel) * width
+            return (
+                index + 1,
+                step(_Chunk(fresh, width) if peel else overlapping(fresh), carry),
+            ), None
 
-    def _columns(self, arrays: Arrays, name: str, chunk: _Chunk) -> Array:
-        array, axis = self._cut(name, arrays[name]), self.class_axes[name]
-        if arrays[name].shape[axis] != self.classes:
-            return array
-        return lax.dynamic_slice_in_dim(
-            array, chunk.first, self.width, axis, allow_negative_indices=False
+        def loop(unroll: int, carry: Any) -> Any:
+            state = jnp.int32(0), carry
+            return lax.scan(body, state, length=count + (not peel), unroll=unroll)[0][1]
+
+        start = step(overlapping(last), start) if peel else start
+        if unroll == 1:
+            return loop(1, start)
+        return lax.platform_dependent(start, cuda=partial(loop, unroll), default=partial(loop, 1))
+
+    def _columns(self, array: Array, axis: int, chunk: _Chunk) -> Array:
+        in_pieces = split.cut(array, axis, self.pieces, self.classes)
+        if array.shape[axis] != self.classes:
+            return in_pieces
+        return lax.dynamic_slice_in_dim(in_pieces, *chunk[:2], axis, allow_negative_indices=False)
+
+    def _part(self, head: Head, chunk: _Chunk) -> Head:
+        weights = self._columns(head.weights, head.class_axis, chunk)
+        bias = None if head.bias is None else self._columns(head.bias, -1, chunk)
+        return head._replace(weights=weights.astype(head.operand_dtype), bias=bias)
+
+    def _logits(self, given: Sequence[Head], chunk: _Chunk) -> list[Array]:
+        return [_logits(self._part(head, chunk)) for head in given]
+
+    def _for_each_piece(self, per_row: Any) -> Any:
+        return jax.tree.map(partial(split.for_each_piece, axis=-1, pieces=self.pieces), per_row)
+
+    def _softmaxes(self, softmaxes: Sequence[Softmax], chunk: _Chunk) -> list[Softmax]:
+        def part(softmax: Softmax) -> Softmax:
+            labels = split.labels_in_pieces(softmax.labels, -1, self.pieces, self.classes)
+            where = None if softmax.where is None else self._columns(softmax.where, -1, chunk)
+            if chunk.fresh is not None:
+                labels = jnp.where(labels < chunk.fresh, -1, labels)
+                columns = chunk.first + jnp.arange(chunk.width, dtype=jnp.int32)
+                is_fresh = lax.broadcast_to_rank(columns >= chunk.fresh, labels.ndim + 1)
+                where = is_fresh if where is None else where & is_fresh
+            scale, sign = self._for_each_piece((softmax.scale, softmax.sign))
+            return softmax._replace(
+                labels=labels - chunk.first, where=where, scale=scale, sign=sign
+            )
+
+        return list(map(part, softmaxes))
+
+    def summaries(self) -> list[Arrays]:
+        def located(row: Summary, softmax: Softmax, chunk: _Chunk) -> Summary:
+            numbers = dict(row.numbers)
+            if "argmax" in numbers:
+                firsts = split.first_classes(row["argmax"].ndim, -1, self.pieces, self.classes)
+                numbers["argmax"] += firsts + chunk.first
+            return summary(numbers, softmax)
+
+        def summary(numbers: Arrays, softmax: Softmax) -> Summary:
+            scale = None if softmax.scale is None else softmax.scale[..., None]
+            return Summary(numbers, softmax.softcap, scale)
+
+        def step(chunk: _Chunk, state: Any) -> Any:
+            so_far, operands = state
+            given = [
+                h._replace(x=x, weights=w) for h, (x, w) in zip(self.heads, operands, strict=True)
+            ]
+            softmaxes, logits = self._softmaxes(self.softmaxes, chunk), self._logits(given, chunk)
+            own = heads.summaries(softmaxes, logits, self.implementation)
+            # Otherwise XLA merges the slices and the matmuls of the chunks in an unrolled loop.
+            peak, operands = lax.optimization_barrier((own[0]["peak"], operands))
+            own[0] = own[0].holding({**own[0].numbers, "peak": peak})
+            merged = list(map(partial(located, chunk=chunk), own, self.softmaxes))
+            if so_far is not None:
+                merged = merge([list(map(summary, map(_unpacked, so_far), self.softmaxes)), merged])
+            return [_packed(row.numbers) for row in merged], operands
+
+        # The small kernels around ours then serve several chunks. XLA's own large ones would be
+        # fused across the chunks too, and so hold them all.
+        only_kernels = self.implementation.value != "reference" and all(
+            each.scale is None and set(each.extras) <= {"spread"} for each in self.softmaxes
         )
+        start = None, [(head.x, head.weights) for head in self.heads]
+        numbers = map(_unpacked, self._loop(step, start, unroll=_UNROLL if only_kernels else 1)[0])
+        parts = list(map(summary, numbers, self.softmaxes))
+        return [row.numbers for row in merge_along(parts, (-1,))]
 
-    def _logits(self, x: Array, arrays: Arrays, chunk: _Chunk) -> Array:
-        weights = self._columns(arrays, "weights", chunk).astype(self.dtype)
-        logits = jnp.einsum(f"...f,{self.of_weights}->...pc", x, weights)
-        if "bias" not in arrays:
-            return logits
-        bias = self._columns(arrays, "bias", chunk)
-        return (rounded(logits) + lax.broadcast_to_rank(bias, logits.ndim)).astype(
-            self.logits_dtype
-        )
+    def _logits_gradients(
+        self, parts: Sequence[Head], chunk: _Chunk, peaks: list[Array], cotangents: list[Arrays]
+    ) -> tuple[list[Array], list[Array | None]]:
+        softmaxes, logits = self._softmaxes(self.softmaxes, chunk), list(map(_logits, parts))
+        first = softmaxes[0]
+        is_plain = first.scale is None and set(cotangents[0]) <= set(kernels.DIFFERENTIABLE)
+        if len(softmaxes) > 1 or not is_plain:
+            return heads.gradients(softmaxes, logits, peaks, cotangents)
+        arguments = first.rows(logits), peaks[0], cotangents[0], self.implementation
+        return [heads.kernel_gradient(parts[0], *arguments)], [None]
 
-    def _rows(self, chunk: _Chunk) -> Rows:
-        logits = self._logits(self.x, self.arrays, chunk)
-        labels = pieces.labels_in_pieces(self.arrays["labels"], -1, self.pieces, self.classes)
-        labels = jnp.where(labels < chunk.fresh, IGNORED, labels - chunk.first)
-        where = self._columns(self.arrays, "where", chunk) if "where" in self.arrays else None
-        if self.per_piece % self.width:
-            columns = lax.broadcasted_iota(
-                jnp.int32, (1,) * (logits.ndim - 1) + (self.width,), logits.ndim - 1
-            )
-            is_fresh = columns >= chunk.fresh - chunk.first
-            where = is_fresh if where is None else where & is_fresh
-        return Rows(logits, labels, None, where, -1, self.softcap)
+    def gradients(
+        self, peaks: list[Array], cotangents: list[Arrays], mesh: AbstractMesh | None
+    ) -> tuple[list[Arrays], list[Array | None]]:
+        """Those of each head's arrays, and of each softmax's scale."""
+        # Otherwise XLA keeps logits from outside the loop instead of computing them again.
+        xs = [head.x.astype(head.operand_dtype) for head in self.heads]
+        xs, cotangents = lax.optimization_barrier((xs, cotangents))
+        peaks, cotangents = self._for_each_piece((peaks, cotangents))
 
-    def _for_each_piece(self, per_row: Array) -> Array:
-        return pieces.for_each_piece(per_row, -1, self.pieces)
+        def part(head: Head, x: Array, chunk: _Chunk) -> Head:
+            own, features = self._part(head, chunk), _weight_axes(head).index("f") - 3
+            return own._replace(x=x, weights=split.gathered_once(own.weights, features, mesh))
 
-    def _zeros(self) -> Statistics:
-        zeros = jnp.zeros((*self.x.shape[:-1], self.pieces), arithmetic_dtype(self.logits_dtype))
-        return Statistics(*[zeros] * len(Statistics._fields))
+        def step(chunk: _Chunk, so_far: Any) -> Any:
+            parts = list(map(partial(part, chunk=chunk), self.heads, xs))
+            dlogits, dscales = self._logits_gradients(parts, chunk, peaks, cotangents)
+            sums = list(map(partial(_add_gradients, chunk), parts, dlogits, so_far[0]))
+            return sums, jax.tree.map(jnp.add, so_far[1], dscales)
 
-    def statistics(self) -> Statistics:
-        def step(chunk: _Chunk, so_far: Statistics) -> Statistics:
-            own = kernels.statistics(self._rows(chunk), self.implementation)
-            both = Statistics(*(jnp.stack(pair, -1) for pair in zip(so_far, own, strict=True)))
-            return merge_along(both, (-1,), self.softcap)
-
-        zeros = self._zeros()
-        empty = zeros._replace(peak=zeros.peak + jnp.finfo(zeros.peak.dtype).min)
-        return merge_along(self._loop(step, empty), (-1,), self.softcap)
-
-    def gradients(self, variables: Arrays, peak: Array, cotangent: Statistics) -> Arrays:
-        if self.width == self.per_piece:
-            # Otherwise XLA keeps the forward pass's logits instead of computing them again.
-            self.x, cotangent = lax.optimization_barrier((self.x, cotangent))
-        peak, cotangent = self._for_each_piece(peak), cotangent.map(self._for_each_piece)
-
-        def step(chunk: _Chunk, sums: dict[str, Array]) -> dict[str, Array]:
-            dlogits = kernels.logits_gradient(
-                self._rows(chunk), peak, cotangent, self.implementation
-            )
-            narrow = dlogits.astype(self.dtype)
-            weights = self._columns(self.arrays, "weights", chunk).astype(self.dtype)
-            dx = jnp.einsum(
-                f"...pc,{self.of_weights}->...f",
-                narrow,
-                weights,
-                preferred_element_type=sums["x"].dtype,
-            )
-            parts = {"weights": jnp.einsum(f"...f,...pc->{self.of_weights}", self.x, narrow)}
-            if "bias" in sums:
-                rows = tuple(range(dlogits.ndim - 2))
-                parts["bias"] = dlogits.sum(rows, dtype=arithmetic_dtype(dlogits.dtype))
-            place = partial(
-                lax.dynamic_update_slice_in_dim,
-                start_index=chunk.first,
-                allow_negative_indices=False,
-            )
-            placed = {
-                name: place(sums[name], part.astype(sums[name].dtype), axis=self.class_axes[name])
-                for name, part in parts.items()
+        def zeros(head: Head) -> Arrays:
+            arrays = {"weights": (head.weights, head.class_axis), "bias": (head.bias, -1)}
+            return {"x": jnp.zeros(head.x.shape, arithmetic_dtype(head.operand_dtype))} | {
+                name: split.cut(jnp.zeros_like(array), axis, self.pieces, self.classes)
+                for name, (array, axis) in arrays.items()
+                if array is not None
             }
-            return placed | {"x": sums["x"] + dx}
 
-        zeros = {
-            name: self._cut(name, jnp.zeros_like(a)) for name, a in variables.items() if name != "x"
-        }
-        sums = self._loop(
-            step, zeros | {"x": jnp.zeros(self.x.shape, arithmetic_dtype(self.dtype))}
-        )
-        return {name: sums[name].reshape(a.shape).astype(a.dtype) for name, a in variables.items()}
+        scales = self._for_each_piece([softmax.scale for softmax in self.softmaxes])
+        start = list(map(zeros, self.heads)), jax.tree.map(jnp.zeros_like, scales)
+        # Where devices split the classes, each chunk outside the loop costs an all-reduce of x.
+        sums, dscales = self._loop(step, start, peel=self.pieces == 1 and self.overlaps)
+        return [
+            {
+                n: a.reshape(getattr(head, n).shape).astype(getattr(head, n).dtype)
+                for n, a in own.items()
+            }
+            for head, own in zip(self.heads, sums, strict=True)
+        ], jax.tree.map(partial(jnp.sum, axis=-1), dscales)
 
-    def tangent(self, peak: Array, tangents: Arrays) -> Statistics:
-        peak, dx = self._for_each_piece(peak), tangents["x"].astype(self.dtype)
+    def tangents(
+        self, peaks: list[Array], moved: Callable[[Callable[..., Any]], Any]
+    ) -> list[Arrays]:
+        """`moved` gives the tangent of a function of the heads and the softmaxes."""
+        peaks = self._for_each_piece(peaks)
 
-        def step(chunk: _Chunk, so_far: Statistics) -> Statistics:
-            by_x = self._logits(dx, {"weights": self.arrays["weights"]}, chunk)
-            own = self._rows(chunk).tangent(peak, by_x + self._logits(self.x, tangents, chunk))
-            return Statistics(*map(jnp.add, so_far, own))
+        def step(chunk: _Chunk, so_far: list[Arrays] | None) -> list[Arrays]:
+            own = moved(
+                lambda given, softmaxes: heads.differentiable_sums(
+                    self._softmaxes(softmaxes, chunk), self._logits(given, chunk), peaks
+                )
+            )
+            return own if so_far is None else jax.tree.map(jnp.add, so_far, own)
 
-        return self._loop(step, self._zeros()).map(partial(jnp.sum, axis=-1))
+        return jax.tree.map(partial(jnp.sum, axis=-1), self._loop(step))

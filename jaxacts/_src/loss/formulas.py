@@ -1,158 +1,79 @@
-"""The losses and logsumexp as formulas of a row's statistics."""
+"""The losses and the other results, as formulas of a row's summary."""
 
-from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxacts._src.core.differentiation import run_operation
-from jaxacts._src.core.operation import Arrays, Operation
-from jaxacts._src.core.settings import Choice
-from jaxacts._src.loss.arguments import IGNORED, INVALID, Recipe
-from jaxacts._src.loss.statistics import Statistics, gap
-from jaxacts._src.lowering.custom_call import Types
-from jaxacts._src.lowering.sharding import select_axes, shard_like
-
-_REFERENCE = Choice("reference")
+from jaxacts._src.loss.arguments import IGNORED, INVALID
+from jaxacts._src.loss.rowwise import rowwise
+from jaxacts._src.loss.statistics import product
+from jaxacts._src.loss.summary import Summary, weighted
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Formula(Operation):
-    """A function of the numbers along its one variable's last axis.
-
-    It is an operation for the sake of its pullback, in which a cotangent of 0 gives 0 even where
-    the derivative is NaN. A mask applied to the loss afterwards then hides a bad row completely.
-    """
-
-    implementation: Choice = _REFERENCE
-    variables: tuple[str, ...] = ("numbers",)
-
-    def value(self, numbers: Array) -> Array:
-        raise NotImplementedError
-
-    def overrule(self, inputs: Arrays, result: Array) -> Array:
-        """Replaces the values or the derivatives, along a last axis, of rows that are special."""
-        return result
-
-    def forward_types(self, inputs: Types) -> Types:
-        numbers = inputs["numbers"]
-        return {"y": select_axes(numbers, range(numbers.ndim - 1), numbers.dtype)}
-
-    def forward(self, inputs: Arrays) -> Arrays:
-        return {"y": self.overrule(inputs, self.value(inputs["numbers"])[..., None])[..., 0]}
-
-    def _derivatives(self, inputs: Arrays) -> Array:
-        y, pullback = jax.vjp(self.value, inputs["numbers"])
-        return self.overrule(inputs, *pullback(jnp.ones_like(y)))
-
-    def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
-        dy = cotangents["y"]
-        return {"numbers": _absorbing_product(dy[..., None], self._derivatives(residuals))}
-
-    def pushforward(self, residuals: Arrays, tangents: Arrays) -> Arrays:
-        return {"y": _absorbing_product(self._derivatives(residuals), tangents["numbers"]).sum(-1)}
+def per_row(number: Any, like: Array) -> Array:
+    return jnp.zeros_like(like) + jnp.asarray(number, like.dtype)
 
 
-def _product(weight: Array, value: Array) -> Array:
-    """0 for a weight of 0, whatever the value."""
-    return weight * jnp.where((weight == 0) & ~jnp.isfinite(value), 0, value)
-
-
-def _absorbing_product(a: Array, b: Array) -> Array:
-    """0 where either is 0."""
-    return jnp.where((b == 0) & ~jnp.isfinite(a), 0, a) * jnp.where(
-        (a == 0) & ~jnp.isfinite(b), 0, b
+def counted(row: Summary, labels: Array | None, result: Array) -> Array:
+    """0 for a row that is ignored or wholly excluded, and so is its cotangent."""
+    is_left_out = row["mass"] == 0
+    return jnp.where(
+        is_left_out if labels is None else is_left_out | (labels == IGNORED), 0, result
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class _LabelLoss(_Formula):
-    """The numbers are the statistics, the smoothing and the z-loss."""
-
-    softcap: float | None
-    as_in_optax: bool
-    constants: tuple[str, ...] = ("labels",)
-
-    @property
-    def name(self) -> str:
-        return "label_loss"
-
-    def value(self, numbers: Array) -> Array:
-        row, smoothing, z_loss = (
-            Statistics.of(numbers[..., :-2]),
-            numbers[..., -2],
-            numbers[..., -1],
-        )
-        label_gap = gap(row.label_logit, row.peak, self.softcap)
-        # With the label at the peak, the loss is a log1p whose derivative does not cancel either.
-        leads = (row.has_label > 0) & (label_gap == 0)
-        if_leading = jnp.log1p(row.others * jnp.exp(-jnp.where(leads, label_gap, 0)))
-        log_total = jnp.log(row.others + jnp.exp(jnp.where(row.has_label > 0, label_gap, -jnp.inf)))
-        plain = jnp.where(leads, if_leading, log_total - label_gap)
-        even = log_total - row.spread / jax.lax.stop_gradient(row.mass)
-        top = row.peak if self.softcap is None else self.softcap * jnp.tanh(row.peak / self.softcap)
-        log_sum = top + log_total
-        # An unused z-loss must not overflow for logits near the largest float.
+def _label_loss(
+    row: Summary, labels: Array | None, smoothing: Array | None, z_loss: Array | None
+) -> Array:
+    label_gap, log_total = row.label_gap, jnp.log(row.total)
+    # With the label at the peak, the loss is a log1p whose derivative does not cancel either.
+    leads = (row["has_label"] > 0) & (label_gap == 0)
+    if_leading = jnp.log1p(row["others"] * jnp.exp(-jnp.where(leads, label_gap, 0)))
+    loss = jnp.where(leads, if_leading, log_total - label_gap)
+    if smoothing is not None:
+        even = log_total - row.times_scale(row["spread"] / row["mass"])
+        loss = product(1 - smoothing, loss) + product(smoothing, even)
+    if z_loss is not None:
+        log_sum = row.top + log_total
+        # A weight of 0 must not overflow for logits near the largest float.
         log_sum = jnp.where((z_loss == 0) & ~jnp.isfinite(2 * log_sum * log_sum), 0, log_sum)
-        return (
-            _product(1 - smoothing, plain) + _product(smoothing, even) + z_loss * log_sum * log_sum
-        )
-
-    def overrule(self, inputs: Arrays, result: Array) -> Array:
-        labels = inputs["labels"][..., None]
-        is_excluded = Statistics.of(inputs["numbers"][..., :-2]).mass[..., None] == 0
-        if not self.as_in_optax:
-            result = jnp.where(labels == INVALID, jnp.nan, result)
-        return jnp.where((labels == IGNORED) | is_excluded, 0, result)
+        loss += z_loss * log_sum * log_sum
+    return loss if labels is None else loss * jnp.where(labels == INVALID, jnp.nan, 1)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _TargetLoss(_Formula):
-    @property
-    def name(self) -> str:
-        return "target_loss"
-
-    def value(self, numbers: Array) -> Array:
-        row = Statistics.of(numbers)
-        return row.mass * jnp.log(jnp.where(row.others == 0, 1, row.others)) - row.spread
-
-    def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
-        """A row without targets is padding, whose cotangent is infinite if all rows are."""
-        dy = cotangents["y"]
-        is_padding = Statistics.of(residuals["numbers"]).mass == 0
-        return super().pullback(residuals, {"y": jnp.where(is_padding & ~jnp.isfinite(dy), 0, dy)})
+def label_loss(
+    row: Summary, labels: Array | None, smoothing: Any = None, z_loss: Any = None
+) -> Array:
+    """A label that is INVALID gives NaN. Without `labels`, its logit counts as a constant 0."""
+    spread = () if smoothing is None else ("spread", "mass")
+    weights = (None if w is None else per_row(w, row["peak"]) for w in (smoothing, z_loss))
+    needed = row.only("others", "label_logit", "has_label", *spread)
+    return rowwise(_label_loss, needed, labels, *weights)
 
 
-@dataclass(frozen=True, kw_only=True)
-class _LogSumExp(_Formula):
-    @property
-    def name(self) -> str:
-        return "logsumexp"
-
-    def value(self, numbers: Array) -> Array:
-        row = Statistics.of(numbers)
-        is_empty = row.others == 0
-        return jnp.where(is_empty, -jnp.inf, row.peak + jnp.log(jnp.where(is_empty, 1, row.others)))
+def _target_loss(row: Summary) -> Array:
+    return row["mass"] * jnp.log(jnp.where(row.total == 0, 1, row.total)) - row["spread"]
 
 
-def label_loss(row: Statistics, labels: Array, recipe: Recipe) -> Array:
-    def per_row(number: Any) -> Array:
-        return jnp.zeros_like(row.peak) + jnp.asarray(number, row.peak.dtype)
-
-    numbers = jnp.stack([*row, per_row(recipe.label_smoothing), per_row(recipe.z_loss)], -1)
-    labels = shard_like(labels, numbers, range(labels.ndim))
-    op = _LabelLoss(softcap=recipe.softcap, as_in_optax=recipe.as_in_optax)
-    loss = run_operation(op, numbers=numbers, labels=labels)
-    if recipe.as_in_optax:
-        loss += 0 / (labels != INVALID).astype(loss.dtype)  # jax.debug_nans sees an unused NaN.
-    return loss
+def target_loss(row: Summary) -> Array:
+    return rowwise(_target_loss, row)
 
 
-def target_loss(row: Statistics) -> Array:
-    return run_operation(_TargetLoss(), numbers=row.stacked())
+def _logsumexp(row: Summary) -> Array:
+    is_empty = row.total == 0
+    return jnp.where(is_empty, -jnp.inf, row.top + jnp.log(jnp.where(is_empty, 1, row.total)))
 
 
-def log_sum_exp(row: Statistics) -> Array:
-    return run_operation(_LogSumExp(), numbers=row.stacked())
+def log_sum_exp(row: Summary, *, has_labels: bool = False) -> Array:
+    return rowwise(_logsumexp, row.only("others", *("label_logit", "has_label") * has_labels))
+
+
+def _cross_entropy(p: Summary, q: Summary, weighted_gaps: Array) -> Array:
+    return jnp.log(q.total) - q.times_scale(weighted_gaps / p.total)
+
+
+def cross_entropy(rows: list[Summary], of: int, relative_to: int) -> Array:
+    """−Σ p · log q, where p and q are softmaxes of one pass. Of one softmax, it is the entropy."""
+    p, q = rows[of], rows[relative_to]
+    return rowwise(_cross_entropy, p.only("total"), q.only("total"), p[weighted(relative_to)])

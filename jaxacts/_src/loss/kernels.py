@@ -10,13 +10,15 @@ from jax import Array
 from jaxacts._src.core.operation import Arrays, Operation
 from jaxacts._src.core.primitives import forward_p, pullback_p
 from jaxacts._src.core.settings import Choice
-from jaxacts._src.loss.statistics import Rows, Statistics
+from jaxacts._src.loss.statistics import Rows
 from jaxacts._src.lowering.custom_call import Emitter, Types, Values
 from jaxacts._src.lowering.row_call import emit_rows
 from jaxacts._src.lowering.sharding import select_axes
 from jaxacts._src.runtime.dtypes import arithmetic_dtype
 
-_PER_ROW = "labels", *Statistics._fields, "dothers", "dspread", "dy"
+# In the kernels' order. With targets, the label's are missing.
+NUMBERS = "peak", "others", "spread", "mass", "label_logit", "has_label"
+DIFFERENTIABLE = "others", "spread", "label_logit"
 
 
 def row_axes(rank: int, class_axis: int) -> list[int]:
@@ -25,13 +27,11 @@ def row_axes(rank: int, class_axis: int) -> list[int]:
 
 @dataclass(frozen=True, kw_only=True)
 class _Kernels(Operation):
-    """Only lowered, and never differentiated: the operations that bind it have the rules.
-
-    The backward kernel's operands are all residuals but for the last, which is "dy".
-    """
+    """Only lowered, and never differentiated: the operations that bind it have the rules."""
 
     axis: int
     softcap: float | None
+    needs_spread: bool
     variables: tuple[str, ...] = ("logits",)
     broadcasts = ("where",)
 
@@ -46,11 +46,11 @@ class _Kernels(Operation):
 
     @property
     def outputs(self) -> tuple[str, ...]:
-        return Statistics._fields[: 6 if self.has_labels else 4]
+        return NUMBERS if self.has_labels else NUMBERS[:4]
 
     @property
     def residuals(self) -> tuple[str, ...]:
-        return *self.inputs, "peak", "dothers", *["dspread"] * self.has_labels
+        return *self.inputs, "peak"
 
     def forward_types(self, inputs: Types) -> Types:
         logits = inputs["logits"]
@@ -62,17 +62,14 @@ class _Kernels(Operation):
             return f"labels are {types['targets'].dtype}, and logits {types['logits'].dtype}"
         return None
 
-    def _rows(self, arrays: Arrays) -> Rows:
-        return Rows.named(arrays, self.axis, self.softcap)
-
     def forward(self, inputs: Arrays) -> Arrays:
-        return self._rows(inputs).statistics()._asdict()
+        rows = Rows.named(inputs, self.axis, self.softcap)
+        peak = rows.peak()
+        return {"peak": peak, **rows.sums(peak)}
 
     def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
-        dy = cotangents["y"]
-        peak, dspread = residuals["peak"], residuals.get("dspread", dy)
-        cotangent = Statistics(peak, residuals["dothers"], dspread, peak, dy, peak)
-        return {"logits": self._rows(residuals).logits_gradient(peak, cotangent)}
+        rows = Rows.named(residuals, self.axis, self.softcap)
+        return {"logits": rows.logits_gradient(residuals["peak"], cotangents)}
 
     def emit(self, emitter: Emitter) -> Values:
         call: dict[str, Any] = {"function": self.name}
@@ -80,30 +77,35 @@ class _Kernels(Operation):
             call["parameters"] = np.array([self.softcap], np.float64)
         if emitter.backward:
             call["aliases"] = {"logits": "logits"}
-        return emit_rows(emitter, [self.axis], _PER_ROW, not emitter.backward, **call)
+        elif not self.needs_spread:
+            call["unread"] = "spread"
+        per_row = "labels", *NUMBERS, *self.cotangents
+        return emit_rows(emitter, [self.axis], per_row, not emitter.backward, **call)
 
 
-def _prepare(rows: Rows, implementation: Choice) -> tuple[_Kernels, list[Array]]:
+def _prepare(
+    rows: Rows, implementation: Choice, needs_spread: bool = True
+) -> tuple[_Kernels, list[Array]]:
     given = {"labels": rows.labels, "targets": rows.targets, "where": rows.where}
     constants = {name: array for name, array in given.items() if array is not None}
     op = _Kernels(
         implementation=implementation,
         constants=tuple(constants),
+        results=DIFFERENTIABLE if "labels" in constants else DIFFERENTIABLE[:2],
         axis=rows.axis,
         softcap=rows.softcap,
+        needs_spread=needs_spread,
     )
     return op, [rows.logits, *constants.values()]
 
 
-def statistics(rows: Rows, implementation: Choice) -> Statistics:
-    op, inputs = _prepare(rows, implementation)
-    results = forward_p.bind(*inputs, op=op)
-    return Statistics(*results, *[jnp.zeros_like(results[0])] * (6 - len(results)))
+def statistics(rows: Rows, implementation: Choice, *, needs_spread: bool) -> dict[str, Array]:
+    op, inputs = _prepare(rows, implementation, needs_spread)
+    numbers = zip(op.outputs, forward_p.bind(*inputs, op=op), strict=True)
+    return {name: number for name, number in numbers if needs_spread or name != "spread"}
 
 
-def logits_gradient(
-    rows: Rows, peak: Array, cotangent: Statistics, implementation: Choice
-) -> Array:
+def logits_gradient(rows: Rows, peak: Array, cotangents: Arrays, implementation: Choice) -> Array:
     op, inputs = _prepare(rows, implementation)
-    cotangents = cotangent.others, cotangent.spread, *[cotangent.label_logit] * op.has_labels
-    return pullback_p.bind(*inputs, peak, *cotangents, op=op)[0]
+    listed = (cotangents.get(name, jnp.zeros_like(peak)) for name in op.results)
+    return pullback_p.bind(*inputs, peak, *listed, op=op)[0]

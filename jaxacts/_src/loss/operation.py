@@ -1,61 +1,49 @@
-"""The statistics of given logits, as an operation."""
+"""The summary of given logits, as an operation."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import jax
+import jax.numpy as jnp
 from jax import Array, lax
-from jax.core import ShapedArray
-from jax.typing import DTypeLike
 
-from jaxacts._src.core.differentiation import run_operation
+from jaxacts._src.core.differentiation import named_results
 from jaxacts._src.core.dispatch import demanded_backend
 from jaxacts._src.core.operation import Arrays, Operation
 from jaxacts._src.core.settings import Choice
-from jaxacts._src.loss import kernels, pieces
-from jaxacts._src.loss.statistics import Rows, Statistics, merge_along
+from jaxacts._src.loss import kernels, split
+from jaxacts._src.loss.statistics import Rows
+from jaxacts._src.loss.summary import Summary, merge_along
 from jaxacts._src.lowering.custom_call import Types
 from jaxacts._src.lowering.sharding import Devices, partitions, select_axes, shard_like
 from jaxacts._src.runtime.dtypes import arithmetic_dtype
 
 
-def statistics_type(array: ShapedArray, axis: int, dtype: DTypeLike) -> ShapedArray:
-    """The stacked statistics have the array's axes but one, and then their own."""
-    rows = select_axes(array, kernels.row_axes(array.ndim, axis), arithmetic_dtype(dtype))
-    sharding = rows.sharding.update(spec=jax.P(*partitions(rows), None))
-    return rows.update(shape=(*rows.shape, len(Statistics._fields)), sharding=sharding)
-
-
 @dataclass(frozen=True, kw_only=True)
-class RowStatistics(Operation):
-    """y is the stacked statistics of some logits. The backward pass keeps it, for the peak."""
-
-    softcap: float | None
-    pieces: int = 1  # Into which the classes may be split across devices. Set at lowering.
-    broadcasts = ("where",)
-
-    @property
-    def residuals(self) -> tuple[str, ...]:
-        return *self.inputs, "y"
-
-
-@dataclass(frozen=True, kw_only=True)
-class LogitStatistics(RowStatistics):
+class LogitStatistics(Operation):
     """The variables are the logits and any targets. The constants are any labels and `where`."""
 
     axis: int
+    softcap: float | None
     # Set at lowering. On several devices, XLA lets our kernel overwrite the logits only inside
     # shard_map, which needs their sharding. Where that is unknown, XLA's own kernel works in place.
+    pieces: int = 1
     explicit_spec: tuple[Any, ...] = ()
     is_split_automatically: bool = False
+    broadcasts = ("where",)
 
     @property
     def name(self) -> str:
         return "cross_entropy"
 
+    @property
+    def residuals(self) -> tuple[str, ...]:
+        return *self.inputs, "peak", *["mass"] * ("targets" in self.variables)
+
     def forward_types(self, inputs: Types) -> Types:
-        return {"y": statistics_type(inputs["logits"], self.axis, inputs["logits"].dtype)}
+        logits = inputs["logits"]
+        axes, dtype = kernels.row_axes(logits.ndim, self.axis), arithmetic_dtype(logits.dtype)
+        return dict.fromkeys(self.outputs, select_axes(logits, axes, dtype))
 
     def composition(self, types: Types, devices: Devices) -> Self:
         logits = types["logits"]
@@ -71,67 +59,59 @@ class LogitStatistics(RowStatistics):
     def _in_pieces(self, arrays: Arrays) -> dict[str, Array]:
         view = self.axis, self.pieces, arrays["logits"].shape[self.axis]
         return {
-            name: (pieces.labels_in_pieces if name == "labels" else pieces.cut)(arrays[name], *view)
+            name: (split.labels_in_pieces if name == "labels" else split.cut)(arrays[name], *view)
             for name in self.inputs
         }
 
     def forward(self, inputs: Arrays) -> Arrays:
-        parts = kernels.statistics(self._rows(self._in_pieces(inputs)), self.implementation)
-        return {"y": merge_along(parts, (self.axis,), self.softcap).stacked()}
+        rows, needs_spread = self._rows(self._in_pieces(inputs)), "spread" in self.results
+        parts = kernels.statistics(rows, self.implementation, needs_spread=needs_spread)
+        return merge_along([Summary(parts, self.softcap)], (self.axis,))[0].numbers
 
-    def _run_backward_kernel(self, residuals: Arrays, peak: Array, cotangent: Statistics) -> Array:
-        def run(arrays: Arrays, per_row: Statistics) -> Array:
+    def _run_backward_kernel(self, residuals: Arrays, cotangents: Arrays) -> Array:
+        def run(arrays: Arrays) -> Array:
             return kernels.logits_gradient(
-                self._rows(arrays), per_row.peak, per_row, self.implementation
+                self._rows(arrays), arrays["peak"], arrays, self.implementation
             )
 
-        arrays = self._in_pieces(residuals)
-        per_row = cotangent._replace(peak=peak).map(
-            partial(pieces.for_each_piece, axis=self.axis, pieces=self.pieces)
-        )
-        if not any(self.explicit_spec) or self.is_split_automatically:
-            return run(arrays, per_row)
-        specs = {
-            name: pieces.spec(array, self.axis, self.explicit_spec)
-            for name, array in arrays.items()
+        arrays = self._in_pieces(residuals) | {
+            name: split.for_each_piece(per_row, self.axis, self.pieces)
+            for name, per_row in {**cotangents, "peak": residuals["peak"]}.items()
         }
-        in_specs = specs, jax.P(*self.explicit_spec)
-        return jax.shard_map(
-            run,
-            in_specs=in_specs,
-            out_specs=specs["logits"],
-            axis_names=set(jax.sharding.get_abstract_mesh().auto_axes),
-            check_vma=False,
-        )(arrays, per_row)
+        if not any(self.explicit_spec) or self.is_split_automatically:
+            return run(arrays)
+        return split.on_each_device(run, arrays, self.axis, self.explicit_spec)
 
     def pullback(self, residuals: Arrays, cotangents: Arrays) -> Arrays:
-        dy = cotangents["y"]
-        rows, cotangent = self._rows(residuals), Statistics.of(dy)
-        peak = Statistics.of(residuals["y"]).peak
+        rows, peak = self._rows(residuals), residuals["peak"]
+        gradients = {}
+        if rows.targets is not None:
+            # A row without targets is padding, whose cotangent is infinite if all rows are.
+            is_padding = residuals["mass"] == 0
+            cotangents = {
+                name: jnp.where(is_padding & ~jnp.isfinite(d), 0, d)
+                for name, d in cotangents.items()
+            }
+            dtargets = rows.targets_gradient(peak, cotangents)  # XLA drops it if it is not wanted.
+            gradients["targets"] = dtargets.astype(rows.targets.dtype)
         is_left_to_xla = self.is_split_automatically and not demanded_backend(self.implementation)
         if self.higher_order or is_left_to_xla:
-            # Otherwise XLA keeps the forward pass's exponentials as well as the logits.
-            rows = rows._replace(logits=lax.optimization_barrier((rows.logits, dy))[0])
-            gradients = {"logits": rows.logits_gradient(peak, cotangent)}
-        else:
-            dlogits = self._run_backward_kernel(residuals, peak, cotangent)
-            gradients = {"logits": dlogits.reshape(rows.logits.shape)}
-        if rows.targets is not None:  # Rarely wanted, and XLA drops it if it is not.
-            gradients["targets"] = rows.targets_gradient(peak, cotangent).astype(rows.targets.dtype)
-        return gradients
+            # Otherwise XLA keeps the forward pass's exponentials as well as the logits. A barrier
+            # on those would keep it from writing over them, if they have three axes.
+            peak, cotangents = lax.optimization_barrier((peak, cotangents))
+            return gradients | {"logits": rows.logits_gradient(peak, cotangents)}
+        dlogits = self._run_backward_kernel(residuals, cotangents)
+        return gradients | {"logits": dlogits.reshape(rows.logits.shape)}
 
     def pushforward(self, residuals: Arrays, tangents: Arrays) -> Arrays:
-        peak = Statistics.of(residuals["y"]).peak
-        return {
-            "y": (
-                self._rows(residuals)
-                .tangent(peak, tangents["logits"], tangents.get("targets"))
-                .stacked()
-            )
-        }
+        def sums(variables: Arrays) -> Arrays:
+            return self._rows({**residuals, **variables}).sums(residuals["peak"])
+
+        variables = {name: residuals[name] for name in self.variables}
+        return jax.jvp(sums, (variables,), (dict(tangents),))[1]
 
 
-def statistics_of(rows: Rows, implementation: Choice) -> Statistics:
+def summary_of(rows: Rows, implementation: Choice, *, needs_spread: bool = False) -> Summary:
     logits, axis = rows.logits, rows.axis
     every_axis, per_row = range(logits.ndim), kernels.row_axes(logits.ndim, axis)
     optional = (
@@ -140,11 +120,15 @@ def statistics_of(rows: Rows, implementation: Choice) -> Statistics:
         ("where", rows.where, every_axis),
     )
     arrays = {name: shard_like(a, logits, axes) for name, a, axes in optional if a is not None}
+    has_targets = "targets" in arrays
+    with_labels = "others", "label_logit", *["spread"] * needs_spread
     op = LogitStatistics(
         implementation=implementation,
-        variables=("logits", "targets") if "targets" in arrays else ("logits",),
+        variables=("logits", "targets") if has_targets else ("logits",),
         constants=tuple(name for name in arrays if name != "targets"),
+        results=("others", "spread", "mass") if has_targets else with_labels,
+        readings=("peak",) if has_targets else ("peak", "mass", "has_label"),
         axis=axis,
         softcap=rows.softcap,
     )
-    return Statistics.of(run_operation(op, logits=logits, **arrays))
+    return Summary(named_results(op, logits=logits, **arrays), rows.softcap)

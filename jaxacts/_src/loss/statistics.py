@@ -1,11 +1,19 @@
 """The few numbers to which a row of logits is reduced, in jax.numpy.
 
-This is the twin of ops/logit_statistics.h. The numbers of a row's parts can be merged, so a row may
-be spread over chunks and over devices. Below, z is a logit after any soft cap, and a gap is z less
-its value at the peak.
+This is the twin of ops/logit_statistics.h. Below, z is a logit after any soft cap, a gap is z less
+its value at the row's peak, and a weight is exp(gap), or with a scale exp(scale · gap).
+
+| Name | Holds |
+| --- | --- |
+| peak | The largest logit. The others are relative to it, so it has no derivative. |
+| others | The sum of the weights without the label's, which would round it away. |
+| spread | The sum of target · gap. |
+| mass | The sum of the targets. |
+| label_logit | 0 if the label is not among these classes. |
+| has_label | 1 if it is, and `where` admits it. |
 """
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import NamedTuple, Self
 
@@ -14,31 +22,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxacts._src.activations.derivatives import clip, logistic_pair
+from jaxacts._src.core.operation import Arrays
 from jaxacts._src.runtime.dtypes import widen
 from jaxacts._src.softmax.reference import difference, keep
 
 # With integer labels, every admitted class has this target: kEvenTarget.
 EVEN_TARGET = 2.0**-32
-
-
-class Statistics(NamedTuple):
-    peak: Array  # The largest logit. The others are relative to it, so it has no derivative.
-    others: Array  # The sum of exp(gap) without the label's term, which would round it away.
-    spread: Array  # The sum of target · gap.
-    mass: Array  # The sum of the targets.
-    label_logit: Array  # 0 if the label is not among these classes.
-    has_label: Array  # 1 if it is, and `where` admits it.
-
-    def stacked(self) -> Array:
-        return jnp.stack(self, -1)
-
-    @classmethod
-    def of(cls, stacked: Array) -> Self:
-        peak, *rest, has_label = jnp.unstack(stacked, axis=-1)
-        return cls(lax.stop_gradient(peak), *rest, lax.stop_gradient(has_label))  # type: ignore[call-arg]
-
-    def map(self, function: Callable[[Array], Array]) -> Self:
-        return type(self)(*map(function, self))
+# A gap below this has no weight at any reasonable scale, and its products do not overflow.
+_FAR = -1e30
 
 
 def rounded(logits: Array) -> Array:
@@ -61,13 +52,9 @@ def _with_digits(x: Array, digits: int) -> Array:
 _with_digits.defjvp(lambda digits, x, dx: (_with_digits(x[0], digits), dx[0]))
 
 
-def _cap_terms(x: Array, peak: Array, softcap: float) -> tuple[Array, Array, Array, Array]:
-    """As in ops/logit_cap.h, which explains them."""
-    far, rate = 20 * softcap, 2 / softcap
-    top = clip(peak, -far, far)
-    p, q = logistic_pair(top * rate)
-    exponent = difference(clip(x, -far, far), top) * rate
-    return p, q, exponent, 1 / (q + p * jnp.exp(exponent))
+def product(weight: Array, value: Array) -> Array:
+    """0 for a weight of 0, whatever the value."""
+    return weight * jnp.where((weight == 0) & ~jnp.isfinite(value), 0, value)
 
 
 def gap(x: Array, peak: Array, softcap: float | None) -> Array:
@@ -76,15 +63,24 @@ def gap(x: Array, peak: Array, softcap: float | None) -> Array:
     return _capped_gap(x, peak, softcap)
 
 
-def cap_slope(x: Array, softcap: float) -> Array:
+def scaled(gaps: Array, scale: Array | None) -> Array:
+    """For an exponent. The derivative by the scale stays finite at a gap of −inf."""
+    return gaps if scale is None else scale * jnp.where(gaps < _FAR, _FAR, gaps)
+
+
+def _cap_slope(x: Array, softcap: float) -> Array:
     rising, falling = logistic_pair(x * (2 / softcap))
     return 4 * rising * falling
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(2,))
 def _capped_gap(x: Array, peak: Array, softcap: float) -> Array:
-    p, q, exponent, inverse = _cap_terms(x, peak, softcap)
-    return jnp.expm1(exponent) * inverse * (2 * softcap * p * q)
+    """As in ops/logit_cap.h, which explains it."""
+    far, rate = 20 * softcap, 2 / softcap
+    top = clip(peak, -far, far)
+    p, q = logistic_pair(top * rate)
+    exponent = difference(clip(x, -far, far), top) * rate
+    return jnp.expm1(exponent) * (1 / (q + p * jnp.exp(exponent))) * (2 * softcap * p * q)
 
 
 @_capped_gap.defjvp
@@ -92,44 +88,11 @@ def _capped_gap_jvp(
     softcap: float, primals: tuple[Array, Array], tangents: tuple[Array, Array]
 ) -> tuple[Array, Array]:
     """The peak is a constant."""
-    return _capped_gap(*primals, softcap), cap_slope(primals[0], softcap) * tangents[0]
-
-
-def _merge(
-    parts: Statistics,
-    softcap: float | None,
-    highest: Callable[[Array], Array],
-    add: Callable[[Array], Array],
-) -> Statistics:
-    peak = highest(lax.stop_gradient(parts.peak))
-    shift = gap(
-        jnp.minimum(lax.stop_gradient(parts.peak), jnp.finfo(peak.dtype).max), peak, softcap
-    )
-    others = parts.others * jnp.exp(shift)
-    spread = parts.spread + parts.mass * jnp.where(parts.mass == 0, 0, shift)
-    # One sum, and so one collective if the parts lie on several devices.
-    sums = add(jnp.stack([others, spread, parts.mass, parts.label_logit, parts.has_label]))
-    return Statistics(peak, *jnp.unstack(sums))
-
-
-def merge_along(parts: Statistics, axes: tuple[int, ...], softcap: float | None) -> Statistics:
-    """The axes count from the end."""
-    highest = partial(jnp.max, axis=axes, keepdims=True, initial=jnp.finfo(parts.peak.dtype).min)
-    merged = _merge(parts, softcap, highest, partial(jnp.sum, axis=axes, keepdims=True))
-    return merged.map(partial(jnp.squeeze, axis=axes))
-
-
-def merge_across(parts: Statistics, axis_name: Hashable, softcap: float | None) -> Statistics:
-    return _merge(
-        parts,
-        softcap,
-        partial(lax.pmax, axis_name=axis_name),
-        partial(lax.psum, axis_name=axis_name),
-    )
+    return _capped_gap(*primals, softcap), _cap_slope(primals[0], softcap) * tangents[0]
 
 
 class Rows(NamedTuple):
-    """Logits with integer labels or with targets. The labels lack the class axis."""
+    """Logits with integer labels or with targets. The labels and the scale lack the class axis."""
 
     logits: Array
     labels: Array | None
@@ -137,6 +100,7 @@ class Rows(NamedTuple):
     where: Array | None
     axis: int
     softcap: float | None
+    scale: Array | None = None  # Not negative. The kernels take none.
 
     @classmethod
     def named(cls, arrays: Mapping[str, Array], axis: int, softcap: float | None) -> Self:
@@ -146,81 +110,68 @@ class Rows(NamedTuple):
     def _spread(self, per_row: Array) -> Array:
         return jnp.expand_dims(per_row, self.axis)
 
-    def _at_label(self, if_label: Array | float, otherwise: Array | float) -> Array:
+    def classes(self) -> Array:
+        """Each logit's position in its row."""
         shape, sharding = self.logits.shape, jax.typeof(self.logits).sharding
+        explicit = sharding if any(sharding.spec) else None
+        return lax.broadcasted_iota(jnp.int32, shape, self.axis % len(shape), out_sharding=explicit)
+
+    def _at_label(self, if_label: Array | float, otherwise: Array | float) -> Array:
         if self.labels is None:
-            return jnp.broadcast_to(
-                otherwise, shape, out_sharding=sharding if any(sharding.spec) else None
-            )
-        classes = lax.broadcasted_iota(
-            jnp.int32,
-            shape,
-            self.axis % len(shape),
-            out_sharding=sharding if any(sharding.spec) else None,
-        )
-        return jnp.where(classes == self._spread(self.labels), if_label, otherwise)
+            return jnp.asarray(otherwise)
+        return jnp.where(self.classes() == self._spread(self.labels), if_label, otherwise)
 
     def _targets(self) -> Array:
-        x = rounded(self.logits)
-        targets = (
-            jnp.full_like(x, EVEN_TARGET) if self.targets is None else self.targets.astype(x.dtype)
-        )
-        return keep(self.where, targets)
+        x = widen(self.logits)
+        if self.targets is None:
+            return keep(self.where, jnp.full_like(x, EVEN_TARGET))
+        return keep(self.where, self.targets.astype(x.dtype))
 
-    def _gaps(self, peak: Array) -> Array:
-        """0 where excluded, so that nothing there reaches a derivative."""
-        peak = self._spread(lax.stop_gradient(peak))
-        x = (
-            rounded(self.logits)
-            if self.where is None
-            else jnp.where(self.where, rounded(self.logits), peak)
-        )
-        return gap(x, peak, self.softcap)
-
-    def _other_weights(self, gaps: Array) -> Array:
-        return self._at_label(0, keep(self.where, jnp.exp(gaps)))
-
-    def _through_cap(self, dz: Array) -> Array:
-        if self.softcap is None:
-            return dz
-        return dz * cap_slope(keep(self.where, rounded(self.logits)), self.softcap)
-
-    def statistics(self) -> Statistics:
-        x, targets = rounded(self.logits), self._targets()
-        # As in the kernels, a NaN shows in the sums and not in the peak.
+    def peak(self) -> Array:
+        """As in the kernels, a NaN shows in the sums and not in the peak."""
+        x = rounded(lax.stop_gradient(self.logits))
         candidates = keep(self.where, jnp.where(jnp.isnan(x), -jnp.inf, x), -jnp.inf)
-        peak = jnp.max(lax.stop_gradient(candidates), self.axis, initial=jnp.finfo(x.dtype).min)
-        gaps = self._gaps(peak)
-        summands = (
-            self._other_weights(gaps),
-            targets * jnp.where(targets == 0, 0, gaps),
-            targets,
-            self._at_label(x, 0.0),
-            self._at_label(keep(self.where, jnp.ones_like(x)), 0.0),
+        return jnp.max(candidates, self.axis, initial=jnp.finfo(x.dtype).min)
+
+    def leads(self, peak: Array) -> Array:
+        return keep(self.where, rounded(self.logits) == self._spread(peak), False)
+
+    def gaps(self, peak: Array) -> Array:
+        """0 where excluded, so that nothing there reaches a derivative."""
+        x, peak = rounded(self.logits), self._spread(lax.stop_gradient(peak))
+        return gap(x if self.where is None else jnp.where(self.where, x, peak), peak, self.softcap)
+
+    def weights(self, gaps: Array) -> Array:
+        scale = None if self.scale is None else self._spread(self.scale)
+        return keep(self.where, jnp.exp(scaled(gaps, scale)))
+
+    def sums(self, peak: Array) -> dict[str, Array]:
+        """Every number but the peak. JAX can differentiate them."""
+        x, gaps, targets = rounded(self.logits), self.gaps(peak), self._targets()
+        summands = {
+            "others": self._at_label(0, self.weights(gaps)),
+            "spread": product(targets, gaps),
+            "mass": targets,
+        }
+        if self.labels is not None:
+            summands["label_logit"] = self._at_label(x, 0.0)
+            summands["has_label"] = self._at_label(keep(self.where, jnp.ones_like(x)), 0.0)
+        return {name: each.sum(self.axis).astype(x.dtype) for name, each in summands.items()}
+
+    def logits_gradient(self, peak: Array, cotangents: Arrays) -> Array:
+        """Without a scale. A row without a cotangent has gradient 0 even if it holds a NaN."""
+        dothers, dspread, dlabel = (
+            self._spread(cotangents.get(name, jnp.zeros_like(peak)))
+            for name in ("others", "spread", "label_logit")
         )
-        return Statistics(peak, *(each.sum(self.axis).astype(x.dtype) for each in summands))
+        dz = self._at_label(0, self.weights(self.gaps(peak))) * dothers + self._targets() * dspread
+        if self.softcap is not None:
+            dz *= _cap_slope(keep(self.where, rounded(self.logits)), self.softcap)
+        dx = keep(self.where, jnp.where((dothers == 0) & (dspread == 0), 0, dz))
+        return self._at_label(dx + dlabel, dx).astype(self.logits.dtype)
 
-    def logits_gradient(self, peak: Array, cotangent: Statistics) -> Array:
-        """A row without a cotangent has gradient 0 even if it holds a NaN."""
-        d = cotangent.map(self._spread)
-        dz = self._other_weights(self._gaps(peak)) * d.others + self._targets() * d.spread
-        is_idle = (d.others == 0) & (d.spread == 0)
-        dx = keep(self.where, jnp.where(is_idle, 0, self._through_cap(dz)))
-        return self._at_label(dx + d.label_logit, dx).astype(self.logits.dtype)
-
-    def targets_gradient(self, peak: Array, cotangent: Statistics) -> Array:
-        d = cotangent.map(self._spread)
-        return keep(self.where, d.mass + d.spread * jnp.where(d.spread == 0, 0, self._gaps(peak)))
-
-    def tangent(self, peak: Array, dlogits: Array, dtargets: Array | None = None) -> Statistics:
-        gaps, dx = self._gaps(peak), widen(dlogits)
-        dz = self._through_cap(keep(self.where, dx))
-        dspread, dmass = self._targets() * dz, jnp.zeros_like(dx)
-        if dtargets is not None:
-            dmass = keep(self.where, dtargets.astype(dx.dtype))
-            dspread += dmass * jnp.where((dmass == 0) & jnp.isinf(gaps), 0, gaps)
-        summands = self._other_weights(gaps) * dz, dspread, dmass, self._at_label(dx, 0.0)
-        zeros = jnp.zeros_like(peak)
-        return Statistics(
-            zeros, *(each.sum(self.axis).astype(dx.dtype) for each in summands), zeros
-        )  # type: ignore[call-arg]
+    def targets_gradient(self, peak: Array, cotangents: Arrays) -> Array:
+        dmass, dspread = (
+            self._spread(cotangents.get(name, jnp.zeros_like(peak))) for name in ("mass", "spread")
+        )
+        return keep(self.where, dmass + product(dspread, self.gaps(peak)))

@@ -8,8 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxacts._src.loss.api import linear_softmax_cross_entropy
-from jaxacts._src.loss.arguments import AS_IN_OPTAX
+from jaxacts._src.loss.linear_api import linear_softmax_cross_entropy
 from jaxacts._src.rewrite.candidates import Candidate
 from jaxacts._src.rewrite.graph import Node, Value, is_float
 from jaxacts._src.rewrite.neighbours import operand
@@ -113,9 +112,7 @@ def _compute(
     weights = weights.T if head.is_transposed else weights
     labels, bias = wrapped(labels, weights.shape[1]), None if bias is None else bias.reshape(-1)
     with jax.default_matmul_precision(head.precision):
-        return linear_softmax_cross_entropy(
-            x, weights, labels, bias=bias, ignore_index=AS_IN_OPTAX, chunk_size=chunk
-        )
+        return linear_softmax_cross_entropy(x, weights, labels, bias=bias, chunk_size=chunk)
 
 
 def linear_loss(

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxacts._src.loss import api
-from jaxacts._src.loss.arguments import AS_IN_OPTAX
 from jaxacts._src.rewrite.candidates import Candidate, pattern
 from jaxacts._src.rewrite.graph import (
     IDENTITIES,
@@ -23,7 +22,7 @@ from jaxacts._src.rewrite.graph import (
     configuration,
     trace,
 )
-from jaxacts._src.rewrite.head import linear_loss, wrapped
+from jaxacts._src.rewrite.head import linear_loss
 from jaxacts._src.rewrite.surroundings import Surroundings
 from jaxacts._src.rewrite.views import before_widening
 
@@ -117,9 +116,7 @@ def _labels(name: str, x: Value, axis: int, root: Node) -> Value | None:
 def _compute(name: str, axis: int, x: Array, labels: Array) -> Array:
     if name == SOFT_LOSS:
         return api.softmax_cross_entropy(x, labels, axis)
-    return api.softmax_cross_entropy_with_integer_labels(
-        x, wrapped(labels, x.shape[axis]), axis, ignore_index=AS_IN_OPTAX
-    )
+    return api.indexed_loss(x, labels, axis)
 
 
 @pattern("reduce_max")

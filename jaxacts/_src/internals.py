@@ -95,11 +95,6 @@ def unmapped_devices(ctx: mlir.LoweringRuleContext) -> int:
     return math.prod(sizes[name] for name in sizes if name not in context.manual_axes)
 
 
-def lowered_mesh(ctx: mlir.LoweringRuleContext) -> jax.sharding.AbstractMesh | None:
-    """That of the program's shardings, outside shard_map."""
-    return getattr(ctx.module_context.axis_context, "abstract_mesh", None)
-
-
 def is_handler_refused(target: str, stages: dict[str, Any]) -> bool:
     """Asks XLA, which alone knows the oldest version of its FFI that it still takes.
 

@@ -91,14 +91,9 @@ def test_who_is_staging():
 def test_the_devices_at_lowering():
     primitive, seen = Primitive("count_devices"), []
     primitive.def_abstract_eval(lambda x: x)
-    meshes = []
-
-    def lower(ctx, x):
-        seen.append(internals.unmapped_devices(ctx))
-        meshes.append(internals.lowered_mesh(ctx))
-        return [x]
-
-    internals.mlir.register_lowering(primitive, lower)
+    internals.mlir.register_lowering(
+        primitive, lambda ctx, x: (seen.append(internals.unmapped_devices(ctx)), [x])[1]
+    )
     mesh = jax.make_mesh(
         (2, 2), ("i", "j"), (jax.sharding.AxisType.Auto,) * 2, devices=jax.devices("cpu")[:4]
     )
@@ -106,7 +101,6 @@ def test_the_devices_at_lowering():
     with jax.set_mesh(mesh):
         for function in (primitive.bind, mapped):
             jax.jit(function).lower(jax.device_put(X, P("i")))
-    assert meshes == [mesh.abstract_mesh, None]
     assert seen == [4, 2]
 
 

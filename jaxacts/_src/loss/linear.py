@@ -89,7 +89,8 @@ class LinearStatistics(Operation):
     def composition(self, types: Types, devices: Devices) -> Self:
         axes = [(types[f"weights.{index}"], h.class_axis) for index, h in enumerate(self.heads)]
         pieces = math.lcm(*(devices.possible_shards(*each) for each in axes))
-        return self.replace(pieces=pieces, mesh=devices.mesh)
+        meshes = (each.sharding.mesh for each in types.values() if not each.sharding.mesh.empty)
+        return self.replace(pieces=pieces, mesh=next(meshes, None))
 
     def _with_arrays(self, arrays: Arrays) -> tuple[list[Head], list[Softmax]]:
         def filled(static: Sequence[Any], fields: tuple[str, ...]) -> list[Any]:

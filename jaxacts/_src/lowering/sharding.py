@@ -8,10 +8,9 @@ from typing import Any
 import jax
 from jax import Array
 from jax.core import ShapedArray
-from jax.sharding import AbstractMesh
 from jax.typing import DTypeLike
 
-from jaxacts._src.internals import lowered_mesh, mlir, unmapped_devices
+from jaxacts._src.internals import mlir, unmapped_devices
 
 
 def partitions(aval: ShapedArray) -> tuple[Any, ...]:
@@ -31,11 +30,10 @@ class Devices:
     """Those over which XLA may split what is being lowered."""
 
     count: int
-    mesh: AbstractMesh | None = None  # The program's, outside shard_map and if it has one.
 
     @classmethod
     def of(cls, ctx: mlir.LoweringRuleContext) -> "Devices":
-        return cls(unmapped_devices(ctx), lowered_mesh(ctx))
+        return cls(unmapped_devices(ctx))
 
     def automatic(self, aval: ShapedArray) -> int:
         """Along the mesh axes that the type says nothing of."""

@@ -11,6 +11,7 @@ import optax
 from jax import Array
 
 import jaxacts
+from devtools.heads import CHUNKED, HEADS
 from devtools.models import Step
 
 Loss = Callable[[Array, Array, Array], Array]  # Of x, the weights and the labels.
@@ -99,4 +100,18 @@ def other_sizes() -> dict[str, dict[str, Step]]:
     return {
         f"plain, [{size[0]}, {size[1]}] @ [{size[1]}, {size[2]}]": _with_labels(size)
         for size in sizes
+    }
+
+
+def heads() -> dict[str, dict[str, Step]]:
+    def step(head: Callable[..., Array], types: tuple[Any, ...]) -> Step:
+        return Step(lambda moving, *rest: head(*moving, *rest).mean(), (types[:2], *types[2:]))
+
+    return {
+        name: {
+            "plain JAX": step(head, types),
+            "in 8 chunks of tokens": step(CHUNKED[name], types),
+            "under `optimize`": step(jaxacts.optimize(head), types),
+        }
+        for name, (head, types) in HEADS.items()
     }

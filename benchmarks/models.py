@@ -78,7 +78,7 @@ def time_table(names: list[str], rounds: int, *, tiny: bool = False) -> str:
 
 
 def loss_table(cases: Mapping[str, Mapping[str, Step]]) -> str:
-    columns = [c for c in losses.COLUMNS if any(c in row for row in cases.values())]
+    columns = list(dict.fromkeys(column for row in cases.values() for column in row))
 
     def cell(step: Step | None) -> str:
         return "{0.scratch:.0f} / {0.moved:.0f}".format(cost(step)) if step else "—"
@@ -92,6 +92,7 @@ def _show_losses(update_docs: bool) -> None:
     report.show(
         loss_table(losses.cases() | losses.other_sizes()), "losses.md", "losses", update_docs
     )
+    report.show(loss_table(losses.heads()), "losses.md", "heads", update_docs)
     if jax.default_backend() == "gpu":
         print(f"\n{_times(losses.cases(), losses.COLUMNS, rounds=7)}")
 

@@ -7,7 +7,6 @@ import optax
 import pytest
 
 import jaxacts
-from jaxacts._src.rewrite import head
 from tests.rewrite.programs import (
     MATCHES,
     NEAR_MISSES,
@@ -191,25 +190,14 @@ def test_the_softmax_of_jaxs_attention_keeps_16_bit_probabilities(has_rule):
 
 
 LABELS = np.array([[0, 7, -1], [-8, 3, 5]], np.int32)
-HEADS = {
-    "plain": lambda x, w, b, y: integer_loss(x @ w, y),
-    "cast and bias": lambda x, w, b, y: integer_loss((x @ w + b).astype("float32"), y),
-    "tied": lambda x, w, b, y: integer_loss(jnp.einsum("btd,vd->btv", x, w.T), y),
-    "shifted": lambda x, w, b, y: integer_loss((x @ w)[:, :-1].reshape(-1, 8), y[:, 1:].ravel()),
-    "mapped": lambda x, w, b, y: jax.vmap(lambda x, y: integer_loss(w.T @ x + b, y))(x[0], y[0]),
-}
 
 
-def test_large_logits_take_their_matmul_into_the_loss(monkeypatch):
-    cases = {name: (f, *normal((2, 3, 4), (4, 8), (8,)), LABELS) for name, f in HEADS.items()}
-    for case in cases.values():
-        (small,) = calls(*case)
-        assert small.startswith("softmax_cross_entropy_with_integer_labels(")
-    monkeypatch.setattr(head, "LARGE_LOGITS", 0)
-    for case in cases.values():
-        (large,) = calls(*case)
-        assert large.startswith("linear_softmax_cross_entropy(")
-    assert_all_the_same(cases)
+def test_small_logits_keep_their_matmul():
+    def loss(x, w):
+        return integer_loss((x @ w).astype("float32"), LABELS)
+
+    (found,) = calls(loss, *normal((2, 3, 4), (4, 8)))
+    assert found.startswith("softmax_cross_entropy_with_integer_labels(")
 
 
 @pytest.mark.usefixtures("defaults")

@@ -8,7 +8,7 @@ import pytest
 from jax import P, lax
 
 import jaxacts
-from jaxacts._src.rewrite import head
+from jaxacts._src.rewrite.head import pattern as head
 from tests.rewrite.programs import assert_all_the_same, assert_same_results, normal, replacements
 
 
@@ -165,7 +165,7 @@ def _language_model_arguments():
 @pytest.mark.sharding
 @pytest.mark.usefixtures("whatever_the_cost")
 def test_under_a_mesh(kind, threshold, monkeypatch):
-    monkeypatch.setattr(head, "LARGE_LOGITS", threshold)
+    monkeypatch.setattr(head, "is_large", lambda matmul: matmul.node.output.bytes >= threshold)
     axis_type = getattr(jax.sharding.AxisType, kind, jax.sharding.AxisType.Auto)
     specs = P("data"), P(), P(), P("data")
     function = language_model

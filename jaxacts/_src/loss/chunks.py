@@ -34,7 +34,7 @@ def default_chunk_size(given: Sequence[Head]) -> int:
     """Each chunk reads x and adds to its gradient, so chunks are as wide as the memory allows.
 
     The backward pass holds x, its gradient in float32, each head's chunk of the logits, and that
-    chunk's weights and their gradient. A chunk much narrower than x would save little.
+    chunk's part of the weights' gradient. A chunk much narrower than x would save little.
     """
     head = given[0]
     rows, features = math.prod(head.x.shape[:-1]), head.x.shape[-1]
@@ -43,7 +43,7 @@ def default_chunk_size(given: Sequence[Head]) -> int:
     room = rows * (head.classes * logit // _SHARE - features * (4 + operand)) - _WORKSPACE
     narrowed = head.gradient_dtype.itemsize * (head.gradient_dtype != head.logits_dtype)
     column = rows * (sum(h.logits_dtype.itemsize for h in given) + narrowed)
-    column += 2 * features * operand
+    column += features * operand
     return max(room // column, features * 7 // 8, _MATMUL_TILE, _FEWEST_LOGITS // rows)
 
 

@@ -1,5 +1,5 @@
 """`optimize` and `explain`. Importing a module here registers its patterns."""
 
-from jaxacts._src.rewrite import activations, losses, softmaxes
+from jaxacts._src.rewrite import activations, head, losses, softmaxes
 
-__all__ = ["activations", "losses", "softmaxes"]
+__all__ = ["activations", "head", "losses", "softmaxes"]

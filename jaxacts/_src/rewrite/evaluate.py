@@ -65,6 +65,7 @@ def _steps(plan: Plan) -> list[_Step]:
 
     needed = set(plan.graph.needed(lambda node: new[node].reads if node in new else node.inputs))
     touched = set(plan.graph.nodes) - needed | set(new)
+    touched.update(node for node in plan.inner if plan.changes_body(node))
     taken = {value for each in replacements for value in each.reads}
     available = {*plan.graph.constants, *plan.graph.inputs}
 

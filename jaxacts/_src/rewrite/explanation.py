@@ -36,7 +36,7 @@ class Place(NamedTuple):
     output_frees: int = 0  # How many more bytes `save="output"` would free.
 
 
-def _size(count: float, sign: str = "") -> str:
+def size(count: float, sign: str = "") -> str:
     for unit in ("B", "KiB", "MiB", "GiB"):
         if abs(count) < 1000 or unit == "GiB":
             break
@@ -56,14 +56,12 @@ class Explanation(tuple[Place, ...]):
             if place.flops:
                 becomes.append(f"It adds matmuls of {count * place.flops / 1e9:.3g} GFLOP.")
             if place.output_frees:
-                becomes.append(
-                    f'save="output" would free {_size(count * place.output_frees)} more.'
-                )
+                becomes.append(f'save="output" would free {size(count * place.output_frees)} more.')
             where = f"{os.path.basename(place.file)}:{place.line}"
-            sizes = [_size(count * place.frees)], [_size(count * place.moves, "+")]
+            sizes = [size(count * place.frees)], [size(count * place.moves, "+")]
             rows.append([[where], [str(count)], [place.found, place.array], becomes, *sizes])
         frees, moves = (sum(getattr(place, key) for place in self) for key in ("frees", "moves"))
-        rows.append([["Total"], [], [], [], [_size(frees)], [_size(moves, "+")]])
+        rows.append([["Total"], [], [], [], [size(frees)], [size(moves, "+")]])
         lines = [
             line
             for row in rows

@@ -27,6 +27,8 @@ SCOPES = CALLS | LOOPS | {"cond"}
 IDENTITIES = frozenset({"copy", "pvary", "mesh_cast"})
 # What a symbolic length counts as.
 _NOMINAL_LENGTH = 128
+# An array with a longer last axis than this is taken for logits.
+_WIDEST_HIDDEN = 20_000
 
 _FOLDS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys([*IDENTITIES, "broadcast_in_dim", "convert_element_type", "reshard"], np.array),
@@ -49,6 +51,7 @@ class Value:
     constant: float | None = None  # Every element, if that is known and has no gradient.
     users: list["Node"] = field(default_factory=list)  # Only those that are needed.
     is_result: bool = False
+    array: np.ndarray | None = None  # Its elements, if it is a NumPy constant.
 
     def made_by(self, *names: str) -> "Node | None":
         return self.producer if self.producer and self.producer.name in names else None
@@ -167,6 +170,15 @@ def _products_in(equation: core.JaxprEqn) -> float:
     return _PRODUCTS_IN[body]
 
 
+def _returns_logits(equation: core.JaxprEqn) -> bool:
+    """A jitted model is opened, so that its last matmul and the loss lie in one graph."""
+    widths = (n for var in equation.outvars for n in getattr(var.aval, "shape", ())[-1:])
+    is_wide = any(isinstance(n, int) and n > _WIDEST_HIDDEN for n in widths)
+    return (
+        is_wide and internals.is_plain_jit(equation) and equation.params["name"] != "jaxacts_call"
+    )
+
+
 class Graph:
     def __init__(self, closed: Any, constants: Sequence[Any] = ()) -> None:
         """With the values of its `constants`, the graph holds only for those."""
@@ -174,6 +186,7 @@ class Graph:
         self.constants = [Value(var.aval) for var in jaxpr.constvars]
         for value, constant in zip(self.constants, constants, strict=False):
             value.constant = _number(constant) if is_float(value.aval) else None
+            value.array = constant if isinstance(constant, np.ndarray) else None
         self.inputs = [Value(var.aval) for var in jaxpr.invars]
         self.statements: list[Statement] = []
         self.plans: dict[Any, Any] = {}  # Kept here, so that they go when the jaxpr goes.
@@ -202,7 +215,7 @@ class Graph:
             node = Node(name, params, equation, callers, start, inputs)
             parts: list[Statement] | None = None
             # Such a jit is like jax.nn.silu or a dense layer, and only saves time in tracing.
-            is_small = name == "jit" and _products_in(equation) <= 1
+            is_small = name == "jit" and (_products_in(equation) <= 1 or _returns_logits(equation))
             if is_small or (name == "custom_jvp_call" and internals.is_rule_of_rows(params)):
                 body, parts = open_jaxpr(internals.bodies(params)[0]), []
                 node.outputs = self._add(body, inputs, (*callers, equation), parts)

@@ -22,7 +22,6 @@ from jaxacts._src.rewrite.graph import (
     configuration,
     trace,
 )
-from jaxacts._src.rewrite.head import linear_loss
 from jaxacts._src.rewrite.surroundings import Surroundings
 from jaxacts._src.rewrite.views import before_widening
 
@@ -140,8 +139,6 @@ def _candidates(
     name: str, x: Value, labels: Value, axis: int, y: Value, logits: Value, around: Surroundings
 ) -> Iterator[Candidate]:
     found, inputs = "cast, " * (x is not logits) + name, {"x": x, "labels": labels}
-    if name == INTEGER_LOSS and axis == len(x.shape) - 1:
-        yield from linear_loss(found, logits, labels, y, around)
     # optax's gradient scatters the labels into an array of zeros, which XLA writes and reads.
     scattered = logits.bytes if name == INTEGER_LOSS else 0
     compute, keeps = partial(_compute, name, axis), tuple(inputs.values())

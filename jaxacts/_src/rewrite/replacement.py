@@ -36,7 +36,7 @@ def bind(node: Node, arguments: Sequence[Any]) -> list[Any]:
     return internals.bind(node.equation, arguments)
 
 
-def _conformed(array: Any, aval: Any) -> Any:
+def conformed(array: Any, aval: Any) -> Any:
     array = array if array.dtype == aval.dtype else array.astype(aval.dtype)
     own = jax.typeof(array)
     if missing := aval.manual_axis_type.varying - own.manual_axis_type.varying:
@@ -112,7 +112,7 @@ class Replacement:
         with SAVE.context(Choice(candidate.save)), IMPLEMENTATION.context(careful):
             results = candidate.compute(**{k: known[v] for k, v in candidate.inputs.items()})
         results = results if isinstance(results, list | tuple) else [results]
-        return [_conformed(y, value.aval) for y, value in zip(results, self.outputs, strict=True)]
+        return [conformed(y, value.aval) for y, value in zip(results, self.outputs, strict=True)]
 
     def _old(self, *arrays: Any) -> list[Any]:
         known: dict[Value, Any] = dict(zip(self.reads, arrays, strict=True))

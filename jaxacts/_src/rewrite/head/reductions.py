@@ -1,0 +1,150 @@
+"""A form's sum, maximum and argmax over the classes, as expressions in statistics."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxacts._src.rewrite.head import lazy
+from jaxacts._src.rewrite.head.forms import Choice, Factor, Form, Labels, Monomial, require, row_of
+from jaxacts._src.rewrite.head.frames import Frame
+from jaxacts._src.rewrite.head.lazy import Expression
+from jaxacts._src.rewrite.head.single_pass import Mask, Statistic
+
+
+def as_class(indices: Any, classes: int) -> Array:
+    """int32, with −1 for what is no class. A cast alone could wrap that into range."""
+    indices = jnp.asarray(indices)
+    last = min(classes - 1, np.iinfo(indices.dtype).max)
+    return jnp.where((indices >= 0) & (indices <= last), indices.astype(jnp.int32), -1)
+
+
+class Reductions:
+    def __init__(self) -> None:
+        self._labels: dict[tuple[Labels, Frame], tuple[Expression, Expression]] = {}
+
+    def _located(self, labels: Labels, frame: Frame) -> tuple[Expression, Expression]:
+        """The classes in this frame, and for the matmul's rows. One pass serves equal labels."""
+        if (labels, frame) not in self._labels:
+            here = lazy.lazy(partial(as_class, classes=frame.classes), labels.indices)
+            self._labels[labels, frame] = here, frame.displaced(here, -1)
+        return self._labels[labels, frame]
+
+    def _is_on_side(self, labels: Labels, form: Form, *, inside: bool) -> Expression:
+        assert form.frame is not None
+        here = self._located(labels, form.frame)[0]
+        if form.mask is None or form.mask.vector is None:
+            return lazy.apply("greater_equal", here, 0)
+        flag = form.mask.flag == inside
+        return lazy.lazy(lambda at, flags: (at >= 0) & (flags[at] == flag), here, form.mask.vector)
+
+    def read(
+        self, name: str, factor: Factor, frame: Frame, labels: Labels | None = None, **more: Any
+    ) -> Expression:
+        located = labels and self._located(labels, frame)[1]
+        number = frame.placed(Statistic(name, factor.source, labels=located, **more).number())
+        return lazy.stopped(number) if factor.is_stopped else number
+
+    def monomial_sum(self, monomial: Monomial, form: Form) -> Expression:
+        """Over the classes that the form's mask admits."""
+        (weight, gap, labels), frame = monomial, form.frame
+        assert frame is not None
+        if labels:
+            has_label = self._is_on_side(labels, form, inside=True)
+
+            def label_gap(factor: Factor) -> Expression:
+                return lazy.where(has_label, self.read("label_logit", factor, frame, labels), 0.0)
+
+            exponent = lazy.multiply(weight.rate, label_gap(weight)) if weight else 0.0
+            value = lazy.multiply(lazy.apply("exp", exponent), label_gap(gap) if gap else 1.0)
+            return lazy.where(has_label, value, 0.0)
+        if weight and gap:
+            # One sum cannot stop the gradient of only one of its live factors.
+            require(len({each.is_stopped for each in (weight, gap) if each.source.is_live}) < 2)
+            weight = weight._replace(is_stopped=weight.is_stopped or gap.is_stopped)
+            return self.read("weighted", weight, frame, rate=weight.rate, other=gap.source)
+        if weight:
+            return self.read("total", weight, frame, rate=weight.rate)
+        return self.read("spread", gap, frame) if gap else _count(form.mask, frame, inside=True)
+
+    def sum(self, form: Form) -> Expression:
+        require(form.frame and not form.guards)
+        assert form.frame is not None
+
+        def term(monomial: Monomial, coefficient: Expression, *, inside: bool) -> Expression:
+            if monomial.labels:  # The coefficient may be infinite where the label is not.
+                is_there = self._is_on_side(monomial.labels, form, inside=inside)
+                coefficient = lazy.where(is_there, coefficient, 0.0)
+            if inside:
+                return lazy.multiply(coefficient, self.monomial_sum(monomial, form))
+            count = 1.0 if monomial.labels else _count(form.mask, form.frame, inside=False)
+            return lazy.multiply(
+                count, lazy.where(lazy.apply("greater", count, 0), coefficient, 0.0)
+            )
+
+        terms = [term(*each, inside=True) for each in form.terms.items()]
+        if _has_outside(form):
+            terms += [term(*each, inside=False) for each in form.outside.items()]
+        return lazy.add(*terms)
+
+    def sum_without(self, form: Form, labels: Labels) -> Expression:
+        """Of weights, but for the label's. Subtracting that would cancel in a confident row."""
+        assert form.frame is not None
+        weight, coefficient = form.exponential()
+        others = self.read("others", weight, form.frame, labels, rate=weight.rate)
+        outside = replace(form, terms={}).times(Form.of(Choice(labels, 0.0, 1.0)))
+        return lazy.add(lazy.multiply(coefficient, others), self.sum(outside))
+
+    def _peak(self, form: Form, *, is_live: bool) -> tuple[Factor, Expression]:
+        """The factor that the form rises with, and its largest value at an admitted class."""
+        assert form.frame is not None
+        is_weight = any(monomial.weight for monomial in form.terms)
+        if is_weight:
+            factor, offset = form.exponential()
+            slope = lazy.multiply(factor.rate, offset)
+        else:
+            factor, slope, offset = form.affine()
+        if not is_live:
+            return factor, offset
+        return factor, lazy.add(offset, lazy.multiply(slope, self.read("tied", factor, form.frame)))
+
+    def max(self, form: Form, *, is_live: bool) -> Expression:
+        """`is_live` says whether the result can get a cotangent."""
+        peak = self._peak(form, is_live=is_live)[1]
+        return (
+            lazy.where(self._is_outside_larger(form, peak), row_of(form.outside), peak)
+            if _has_outside(form)
+            else peak
+        )
+
+    def argmax(self, form: Form) -> Expression:
+        assert form.frame is not None
+        factor, peak = self._peak(form, is_live=False)
+        index = self.read("argmax", factor, form.frame)
+        if not _has_outside(form):
+            return index
+        assert form.mask is not None
+        flag = form.mask.flag
+        first_outside = lazy.lazy(lambda flags: jnp.argmax(flags != flag), form.mask.vector)
+        return lazy.where(self._is_outside_larger(form, peak), first_outside, index)
+
+    def _is_outside_larger(self, form: Form, peak: Expression) -> Expression:
+        assert form.frame is not None
+        exists = lazy.apply("greater", _count(form.mask, form.frame, inside=False), 0)
+        return lazy.apply("logical_and", exists, lazy.apply("greater", row_of(form.outside), peak))
+
+
+def _has_outside(form: Form) -> bool:
+    return form.mask is not None and form.mask.vector is not None
+
+
+def _count(mask: Mask | None, frame: Frame | None, *, inside: bool) -> Expression:
+    assert frame is not None
+    if mask is None or mask.vector is None:
+        return float(frame.classes)
+    return lazy.lazy(
+        lambda flags: (flags == (mask.flag == inside)).sum(dtype="float32"), mask.vector
+    )

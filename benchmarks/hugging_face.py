@@ -66,14 +66,10 @@ def step_of(architecture: Architecture, *, small: bool) -> Step:
     return Step(loss, jax.jit(arguments)(key) if small else jax.eval_shape(arguments, key))
 
 
-def optimized(step: Step) -> Step:
-    return step._replace(loss=jaxacts.optimize(step.loss))
-
-
 def gradient_error(step: Step) -> float:
     ours, theirs = (
         jax.tree.leaves(jax.jit(version.run)(*step.arguments)[1])
-        for version in (optimized(step), step)
+        for version in (step.optimized(), step)
     )
     worst = max(float(abs(a - b).max()) for a, b in zip(ours, theirs, strict=True))
     return worst / max(float(abs(gradient).max()) for gradient in theirs)
@@ -88,7 +84,7 @@ def main() -> None:
         print(f"{name}, with JAX {jax.__version__}:\n{places}\n", flush=True)
         found = sum(p.found == architecture.activation for p in places if p.replacement)
         error = gradient_error(step_of(architecture, small=True))
-        before, after = cost(step), cost(optimized(step))
+        before, after = cost(step), cost(step.optimized())
         rows.append([name, f"{error:.0e}", cell(before, before), cell(after, before)])
         if found < LAYERS or not error < TOLERANCE or after.scratch >= before.scratch:
             failures.append(name)

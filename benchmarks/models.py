@@ -3,37 +3,40 @@
 Nothing runs, so no GPU is needed. Where there is one, the steps are also checked and timed on it.
 """
 
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import jax
 
 from benchmarks import losses, steps
 from devtools import h100, report
-from devtools.models import Step
+from devtools.models import MODELS, Step
+from devtools.models.versions import COLUMNS, by_hand, rematerialized
 from devtools.traffic import traffic
-from devtools.whole_models import MODELS
-from devtools.whole_models.versions import COLUMNS, versions
+
+_TABLES = "optimize", "edits"
 
 
 class Cost(NamedTuple):
     scratch: float  # MiB
     kernels: int
     moved: float  # MiB
+    collectives: int = 0
 
 
-def cost(step: Step) -> Cost:
-    compiled = h100.compile_on_one(step.run, *step.arguments)
-    return Cost(h100.scratch_bytes(compiled) / 2**20, *traffic(compiled))
+def cost(step: Step, **xla_options: Any) -> Cost:
+    compiled = step.lower().compile(h100.UNPOLISHED | xla_options)
+    scratch = h100.scratch_bytes(compiled) / 2**20
+    return Cost(scratch, *traffic(compiled), len(h100.collectives(compiled)))
 
 
 def _ratio(value: float, baseline: float) -> str:
-    text = f"{value / baseline:.2f}"
+    text = f"{value / baseline if baseline else 1 + value:.2f}"
     return f"**{text}**" if float(text) > 1 else text
 
 
 def cell(own: Cost, plain: Cost) -> str:
-    """A loss against jax.nn stands in bold."""
+    """A loss stands in bold."""
     if own is plain:
         return f"{own.scratch:.0f} / {own.kernels} / {own.moved:.0f}"
     scratch, moved = _ratio(own.scratch, plain.scratch), _ratio(own.moved, plain.moved)
@@ -46,6 +49,19 @@ def cost_table(costs: Mapping[str, Mapping[str, Cost]]) -> str:
         for name, row in costs.items()
     )
     return report.table(["Scratch, MiB / kernels / MiB moved", *COLUMNS, "The edit"], rows)
+
+
+def optimize_row(name: str) -> list[str]:
+    def figures(own: Cost | None) -> str:
+        if own is None or own is plain:
+            return f"{plain.scratch:.0f} / {plain.moved:.0f}" if own else "—"
+        added = own.collectives - plain.collectives
+        ratios = f"{_ratio(own.scratch, plain.scratch)} / {_ratio(own.moved, plain.moved)}"
+        return f"{ratios}, **{added} more collectives**" if added > 0 else ratios
+
+    step = MODELS[name].step()
+    plain, best = cost(step), min(map(cost, rematerialized(MODELS[name])), default=None)
+    return [MODELS[name].title, *map(figures, (plain, best, cost(step.optimized())))]
 
 
 def with_other_rows(table: str, page: str) -> str:
@@ -72,9 +88,15 @@ def _times(rows: Mapping[str, Mapping[str, Step]], columns: Sequence[str], round
     return report.table(header, ([title, *cells(row)] for title, row in rows.items()))
 
 
+def _versions(name: str, tiny: bool) -> dict[str, Step]:
+    model = MODELS[name]
+    row = by_hand(model, tiny=tiny) if model.edit else {"jax.nn": model.step(tiny=tiny)}
+    return row | {"jaxacts.optimize": row["jax.nn"].optimized()}
+
+
 def time_table(names: list[str], rounds: int, *, tiny: bool = False) -> str:
-    rows = {MODELS[name].title: versions(MODELS[name], tiny=tiny) for name in names}
-    return _times(rows, list(COLUMNS), rounds)
+    rows = {MODELS[name].title: _versions(name, tiny) for name in names}
+    return _times(rows, [*COLUMNS, "jaxacts.optimize"], rounds)
 
 
 def loss_table(cases: Mapping[str, Mapping[str, Step]]) -> str:
@@ -97,17 +119,16 @@ def _show_losses(update_docs: bool) -> None:
         print(f"\n{_times(losses.cases(), losses.COLUMNS, rounds=7)}")
 
 
-def _show_models(names: list[str], update_docs: bool) -> None:
-    costs = {}
+def _show(table: str, page: str, section: str, update_docs: bool) -> None:
+    if update_docs:
+        table = with_other_rows(table, (report.DOCS / page).read_text(encoding="utf-8"))
+    report.show(table, page, section, update_docs)
+
+
+def _announced(names: list[str]) -> Iterator[str]:
     for name in names:
         print(f"Compiling {name} with JAX {jax.__version__}...", flush=True)
-        costs[name] = {column: cost(step) for column, step in versions(MODELS[name]).items()}
-    table = cost_table(costs)
-    if update_docs:
-        table = with_other_rows(table, (report.DOCS / "performance.md").read_text(encoding="utf-8"))
-    report.show(table, "performance.md", "models", update_docs)
-    if jax.default_backend() == "gpu":
-        print(f"\n{time_table(names, rounds=7)}")
+        yield name
 
 
 def main() -> None:
@@ -115,11 +136,31 @@ def main() -> None:
     parser.add_argument(
         "--only", nargs="+", choices=choices, default=choices, help="measure only these"
     )
+    parser.add_argument(
+        "--tables",
+        nargs="+",
+        choices=_TABLES,
+        default=_TABLES,
+        help="those of the models: jaxacts.optimize, or jaxacts's functions called by hand",
+    )
     arguments = parser.parse_args()
-    if names := [name for name in arguments.only if name in MODELS]:
-        _show_models(names, arguments.update_docs)
+    names, update = [name for name in arguments.only if name in MODELS], arguments.update_docs
+    if names and "optimize" in arguments.tables:
+        header = ["Scratch / moved", "The original, MiB", "The best remat policy", "`optimize`"]
+        table = report.table(header, map(optimize_row, _announced(names)))
+        _show(table, "optimize.md", "models", update)
+    if "edits" in arguments.tables and (edited := [name for name in names if MODELS[name].edit]):
+        costs = {
+            name: {column: cost(step) for column, step in by_hand(MODELS[name]).items()}
+            for name in _announced(edited)
+        }
+        _show(cost_table(costs), "performance.md", "models", update)
+    if jax.default_backend() == "gpu":
+        plain = {name: MODELS[name].step() for name in names}
+        runnable = [name for name, step in plain.items() if step.is_training and not step.mesh]
+        print(f"\n{time_table(runnable, rounds=7)}")
     if "losses" in arguments.only:
-        _show_losses(arguments.update_docs)
+        _show_losses(update)
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ import jax
 
 import jaxacts
 from devtools import report
-from devtools.whole_models import MODELS
+from devtools.models import MODELS
 
 
 def seconds(layers: int, *, optimized: bool) -> float:

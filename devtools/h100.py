@@ -9,12 +9,15 @@ Needs `pip install jax-cuda13-plugin` at jaxlib's version and `JAX_PLATFORMS=cpu
 
 """
 
+import math
 import re
 from collections.abc import Callable
 from typing import Any
 
 import jax
+import numpy as np
 from jax.experimental import topologies
+from jax.sharding import AxisType
 
 _H100 = """
 gpu_device_info {
@@ -43,6 +46,8 @@ dnn_version_info { major: 9 minor: 12 }
 runtime_version { major: 13 }
 device_description_str: "NVIDIA H100 80GB HBM3"
 """
+# These change the kernels' machine code, and neither the fusions nor the buffers.
+UNPOLISHED = {"xla_backend_optimization_level": 0, "xla_gpu_disable_gpuasm_optimizations": True}
 
 
 def devices(count: int = 1) -> list[jax.Device]:
@@ -53,13 +58,22 @@ def devices(count: int = 1) -> list[jax.Device]:
     return topology.devices
 
 
+def mesh(kind: AxisType = AxisType.Auto, **sizes: int) -> jax.sharding.Mesh:
+    grid = np.array(devices(math.prod(sizes.values()))).reshape(*sizes.values())
+    return jax.sharding.Mesh(grid, tuple(sizes), (kind,) * len(sizes))
+
+
+def lower_on_one(function: Callable[..., Any], *args: Any) -> jax.stages.Lowered:
+    """Only the shapes and dtypes of `args` are read."""
+    sharding = jax.NamedSharding(jax.sharding.Mesh(devices(), ("gpu",)), jax.P())
+    specs = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), args)
+    return jax.jit(function).lower(*specs)
+
+
 def compile_on_one(
     function: Callable[..., Any], *args: Any, **xla_options: Any
 ) -> jax.stages.Compiled:
-    """Compile `function` for one H100. Only the shapes and dtypes of `args` are read."""
-    sharding = jax.NamedSharding(jax.sharding.Mesh(devices(), ("gpu",)), jax.P())
-    specs = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype, sharding=sharding), args)
-    return jax.jit(function).lower(*specs).compile(xla_options)
+    return lower_on_one(function, *args).compile(xla_options)
 
 
 def custom_calls(compiled: jax.stages.Compiled) -> list[str]:

@@ -8,9 +8,9 @@ import pytest
 
 from devtools import h100
 from devtools.gradients import gradient_errors, random_arguments
+from devtools.models import MODELS
+from devtools.models.versions import COLUMNS, versions
 from devtools.traffic import traffic
-from devtools.whole_models import MODELS
-from devtools.whole_models.versions import COLUMNS, versions
 from tests.support.processes import finish, script
 
 MEBIBYTE = jax.ShapeDtypeStruct((512, 1024), jnp.bfloat16)

@@ -7,8 +7,8 @@ import pytest
 import jaxacts
 from devtools import h100
 from devtools.models import mean_square
+from devtools.models.model import array
 from devtools.traffic import traffic
-from devtools.whole_models.model import array
 
 pytestmark = [pytest.mark.optimized, pytest.mark.slow]
 

@@ -1,6 +1,5 @@
-"""The training steps whose memory and time are measured."""
+"""A residual MLP around any activation, in plain JAX and in linen."""
 
-import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,8 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from devtools import h100
-from examples import gpt2
+from devtools.models.model import Step, flax_step, mean_square
 from jaxacts._src.gated.projections import kept_apart
 
 Activation = Callable[..., Array]
@@ -22,26 +20,6 @@ class Size(NamedTuple):
     hidden: int = 4096
     blocks: int = 12
     dtype: Any = jnp.bfloat16
-
-
-# Cached, so that jit knows a step again and compiles it once.
-_with_gradients = functools.cache(jax.value_and_grad)
-
-
-class Step(NamedTuple):
-    """A loss, and the shapes and dtypes of its arguments. The first holds the parameters."""
-
-    loss: Callable[..., Array]
-    arguments: tuple[Any, ...]
-
-    @property
-    def run(self) -> Callable[..., Any]:
-        """Gives the loss and the parameters' gradients."""
-        return _with_gradients(self.loss)
-
-
-def mean_square(h: Array) -> Array:
-    return jnp.mean(jnp.square(h.astype(jnp.float32)))
 
 
 def mlp(
@@ -82,12 +60,6 @@ def mlp(
     return Step(loss, (layer if scan else [layer] * size.blocks, inputs))
 
 
-def _flax_step(model: nn.Module, inputs: jax.ShapeDtypeStruct) -> Step:
-    variables = jax.eval_shape(model.init, jax.random.key(0), inputs)
-    loss: Callable[..., Any] = functools.partial(model.apply)
-    return Step(loss, (variables, inputs))
-
-
 def flax_mlp(hidden_layer: Callable[[Size], Callable[[Array], Array]], size: Size) -> Step:
     """The same blocks in linen, unrolled, with biases and float32 parameters."""
 
@@ -99,27 +71,13 @@ def flax_mlp(hidden_layer: Callable[[Size], Callable[[Array], Array]], size: Siz
                 h += nn.Dense(size.width, dtype=size.dtype)(hidden)
             return mean_square(h)
 
-    return _flax_step(Model(), jax.ShapeDtypeStruct((size.tokens, size.width), size.dtype))
+    return flax_step(Model(), jax.ShapeDtypeStruct((size.tokens, size.width), size.dtype))
 
 
 def dense_then(activation: Activation) -> Callable[[Size], Callable[[Array], Array]]:
     return lambda size: lambda h: activation(nn.Dense(size.hidden, dtype=size.dtype)(h))
 
 
-def gpt2_small(functions: gpt2.Functions, batch: int = 8, length: int = 512, **config: Any) -> Step:
-    model = gpt2.GPT2(gpt2.Config(functions, jnp.bfloat16, **config))
-    return _flax_step(model, jax.ShapeDtypeStruct((batch, length + 1), jnp.int32))
-
-
 SIZE = Size()
 GATED_SIZE = SIZE._replace(hidden=2816)
 LLAMA_8B_SIZE = SIZE._replace(width=4096, hidden=14336)
-
-
-def on_h100(step: Step) -> float:
-    """The step's scratch memory, in MiB."""
-    return h100.scratch_bytes(h100.compile_on_one(step.run, *step.arguments)) / 2**20
-
-
-def plain_swiglu(gate: jax.Array, up: jax.Array) -> jax.Array:
-    return jax.nn.silu(gate) * up

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from devtools.whole_models.model import array
+from devtools.models.model import array
 
 Weights = dict[str, Array]
 _EPSILON = 1e-5

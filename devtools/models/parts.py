@@ -57,5 +57,9 @@ def gelu_mlp_weights(width: int) -> dict[str, jax.ShapeDtypeStruct]:
     return {name: jax.ShapeDtypeStruct(shape, jnp.bfloat16) for name, shape in shapes.items()}
 
 
+def plain_swiglu(gate: Array, up: Array) -> Array:
+    return jax.nn.silu(gate) * up
+
+
 def swapped_swiglu(gate: Array, up: Array) -> Array:
     return jaxacts.swiglu(gate, up, save="output")

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 import jaxacts
-from devtools.models import Step, plain_swiglu
-from devtools.whole_models import parts
-from devtools.whole_models.model import Model, array
-from devtools.whole_models.norms import Weights, layer_norm, norm_weights, rms_norm
-from devtools.whole_models.parts import Part, gelu_mlp, gelu_mlp_weights, softmax_in_float32
+from devtools.models import parts
+from devtools.models.model import Model, Step, array, flax_step
+from devtools.models.norms import Weights, layer_norm, norm_weights, rms_norm
+from devtools.models.parts import Part, gelu_mlp, gelu_mlp_weights, plain_swiglu, softmax_in_float32
+from examples import gpt2 as example
 from jaxacts._src.gated.projections import kept_apart
 
 _HEAD = 64  # Features in each attention head.
@@ -165,6 +165,14 @@ GPT2 = Model(
     },
     edit="`bias=`, the linear loss, and the softmax in place",
 )
+
+
+def gpt2_small(
+    functions: example.Functions, batch: int = 8, length: int = 512, **config: Any
+) -> Step:
+    """The linen model of examples/gpt2.py, which loads the published weights."""
+    model = example.GPT2(example.Config(functions, jnp.bfloat16, **config))
+    return flax_step(model, array(batch, length + 1, dtype=jnp.int32))
 
 
 def vit(

@@ -8,11 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 
 import jaxacts
-from devtools.models import Step, mean_square
-from devtools.whole_models import parts
-from devtools.whole_models.model import Model, array
-from devtools.whole_models.norms import batch_norm, group_norm, layer_norm, norm_weights
-from devtools.whole_models.parts import Part, gelu_mlp, gelu_mlp_weights
+from devtools.models import parts
+from devtools.models.model import Model, Step, array, mean_square
+from devtools.models.norms import batch_norm, group_norm, layer_norm, norm_weights
+from devtools.models.parts import Part, gelu_mlp, gelu_mlp_weights
 
 _silu_from_output = partial(jaxacts.silu, save="output")
 

@@ -7,9 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from devtools.models import Step, mean_square, plain_swiglu
-from devtools.whole_models.model import Model, array
-from devtools.whole_models.parts import Part, swapped_swiglu
+from devtools.models.model import Model, Step, array, mean_square
+from devtools.models.parts import Part, plain_swiglu, swapped_swiglu
 
 
 def mixture(

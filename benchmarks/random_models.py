@@ -1,0 +1,79 @@
+"""Whether `optimize` makes any of many random models worse, when they are compiled for H100s.
+
+A model is worse if its scratch memory or its bytes grow by more than 2%, or if it gains a
+collective. The command fails if either grows by more than 5%.
+"""
+
+import sys
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from benchmarks.models import cost
+from devtools import report
+from devtools.models.assembled import random_recipe
+
+PROMISED, TOLERATED = 1.02, 1.05
+
+
+class Outcome(NamedTuple):
+    scratch: float = 1  # Over the original's.
+    moved: float = 1
+    collectives: int = 0  # Beyond the original's.
+
+    def exceeds(self, limit: float) -> bool:
+        return max(self.scratch, self.moved) > limit or self.collectives > 0
+
+
+def outcome(seed: int) -> Outcome:
+    recipe = random_recipe(seed)
+    step = recipe.step()
+    before, after = (cost(each, **recipe.xla_options) for each in (step, step.optimized()))
+    scratch = after.scratch / before.scratch if before.scratch else 1 + after.scratch
+    return Outcome(scratch, after.moved / before.moved, after.collectives - before.collectives)
+
+
+def main() -> None:
+    parser = report.parser(__doc__)
+    parser.add_argument(
+        "--seeds", type=int, nargs="+", default=range(200), help="default: 0 to 199"
+    )
+    arguments, outcomes = parser.parse_args(), []
+    print(f"Compiling {len(arguments.seeds)} models with JAX {jax.__version__}...")
+    for seed in arguments.seeds:
+        outcomes.append(own := outcome(seed))
+        details = f"\n    {random_recipe(seed)}" if own.exceeds(PROMISED) else ""
+        print(
+            f"{seed}: {own.scratch:.3f} / {own.moved:.3f} / {own.collectives:+}{details}",
+            flush=True,
+        )
+        jax.clear_caches() if len(outcomes) % 25 == 0 else None
+    ratios = np.array(outcomes)[:, :2].T
+    rows = (
+        [
+            name,
+            f"{np.exp(np.log(own).mean()):.2f}",
+            f"{own.max():.3f}",
+            *(int(n.sum()) for n in (own < 0.95, own > PROMISED, own > TOLERATED)),
+        ]
+        for name, own in zip(["Scratch", "Bytes moved"], ratios, strict=True)
+    )
+    header = [
+        f"{len(outcomes)} random models",
+        "Geometric mean",
+        "Worst",
+        "Below 0.95",
+        "Above 1.02",
+        "Above 1.05",
+    ]
+    gained = f"Models that gained a collective: {sum(each.collectives > 0 for each in outcomes)}."
+    report.show(
+        f"{report.table(header, rows)}\n\n{gained}", "optimize.md", "random", arguments.update_docs
+    )
+    if any(each.exceeds(TOLERATED) for each in outcomes):
+        sys.exit("optimize made a model worse.")
+
+
+if __name__ == "__main__":
+    main()

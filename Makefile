@@ -33,7 +33,7 @@ NATIVE := $(shell find cmake cpu cuda ffi ops emulator -type f) CMakeLists.txt
 CXX_SOURCES = $(shell find cpu cuda emulator ffi ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 EXTRA = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$(1)'], sep='\n')"
 
-.PHONY: hugging-face tracing-time test-quick test-all check-recipe check-barriers check-arm
+.PHONY: random-models hugging-face tracing-time test-quick test-all check-recipe check-barriers check-arm
 .PHONY: demo test lint format build coefficients accuracy memory models machine-code xla-output speed gpu-check docs check-install
 
 demo: build
@@ -60,7 +60,7 @@ coefficients: $(VENV)/has-test
 	$(BIN)/python -m scripts.fit_coefficients
 	$(MAKE) format
 
-accuracy memory models machine-code xla-output speed tracing-time: build $(VENV)/has-test $(VENV)/has-plugin
+accuracy memory models random-models machine-code xla-output speed tracing-time: build $(VENV)/has-test $(VENV)/has-plugin
 	$(BIN)/python -m benchmarks.$(subst -,_,$@) $(ARGS)
 
 # Apart from the other packages, since examples/gpt2.py needs newer ones than transformers 4 allows.

@@ -1,17 +1,21 @@
 """Whether `optimize` makes any of many random models worse, when they are compiled for H100s.
 
 A model is worse if its scratch memory or its bytes grow by more than 2%, or if it gains a
-collective. The command fails if either grows by more than 5%.
+collective. The command fails if either grows by more than 5%. A model whose program
+`optimize` leaves exactly as it was is only lowered.
 """
 
 import sys
-from typing import NamedTuple
+import warnings
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend.mlir.passmanager import PassManager
 
 from benchmarks.models import cost
 from devtools import report
+from devtools.models import Step
 from devtools.models.assembled import random_recipe
 
 PROMISED, TOLERATED = 1.02, 1.05
@@ -26,10 +30,22 @@ class Outcome(NamedTuple):
         return max(self.scratch, self.moved) > limit or self.collectives > 0
 
 
+def program(step: Step) -> str:
+    """With its calls inlined and its dead code removed, as XLA starts by doing."""
+    module: Any = step.lower().compiler_ir()
+    passes = "builtin.module(inline,symbol-dce,cse)"
+    PassManager.parse(passes, context=module.context).run(module.operation)
+    return str(module).split("\n", 1)[1]  # The first line has the function's name.
+
+
 def outcome(seed: int) -> Outcome:
     recipe = random_recipe(seed)
     step = recipe.step()
-    before, after = (cost(each, **recipe.xla_options) for each in (step, step.optimized()))
+    with warnings.catch_warnings(action="ignore"):  # In some models it finds nothing.
+        optimized = step.optimized()
+        if program(step) == program(optimized):
+            return Outcome()
+    before, after = (cost(each, **recipe.xla_options) for each in (step, optimized))
     scratch = after.scratch / before.scratch if before.scratch else 1 + after.scratch
     return Outcome(scratch, after.moved / before.moved, after.collectives - before.collectives)
 

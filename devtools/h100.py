@@ -47,7 +47,10 @@ runtime_version { major: 13 }
 device_description_str: "NVIDIA H100 80GB HBM3"
 """
 # These change the kernels' machine code, and neither the fusions nor the buffers.
-UNPOLISHED = {"xla_backend_optimization_level": 0, "xla_gpu_disable_gpuasm_optimizations": True}
+UNPOLISHED: dict[str, Any] = {
+    "xla_backend_optimization_level": 0,
+    "xla_gpu_disable_gpuasm_optimizations": True,
+}
 
 
 def devices(count: int = 1) -> list[jax.Device]:

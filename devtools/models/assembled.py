@@ -13,8 +13,7 @@ from jax import Array, P, lax
 from jax.sharding import AxisType
 
 from devtools import h100
-from devtools.models import blocks
-from devtools.models.blocks import attention, experts, gated, mlp, modulated
+from devtools.models.blocks import Block, attention, experts, gated, mlp, modulated
 from devtools.models.decoder import POLICIES, rematerialized
 from devtools.models.model import Model, Step, mean_square
 from devtools.models.norms import rms_norm
@@ -50,7 +49,7 @@ class _Layer:
 
 @dataclasses.dataclass(frozen=True)
 class Recipe:
-    blocks: tuple[blocks.Block, ...]
+    blocks: tuple[Block, ...]
     layers: int = 2
     batch: int = 8
     length: int = 1024
@@ -69,7 +68,7 @@ class Recipe:
     is_training: bool = True
     triton: bool = True  # Whether XLA may write its own matmuls, or must call cuBLAS.
 
-    def _block(self, block: blocks.Block, w: _Layer, h: Array) -> Array:
+    def _block(self, block: Block, w: _Layer, h: Array) -> Array:
         h += block(w, rms_norm(w("norm", self.width), h) if self.norm else h)
         is_automatic = self.sharding in ("automatic", "fsdp")
         return lax.with_sharding_constraint(h, P("data")) if is_automatic else h
@@ -133,7 +132,7 @@ class Recipe:
         return {} if self.triton else {"xla_gpu_enable_triton_gemm": False}
 
 
-def _model(title: str, *parts: blocks.Block, **settings: Any) -> Model:
+def _model(title: str, *parts: Block, **settings: Any) -> Model:
     tiny = dict(layers=2, batch=2, length=8, width=16, hidden=32, classes=8, sharding=None)
     recipe = Recipe(parts, **settings)
     has_checkpoint = recipe.scan and recipe.is_training
@@ -228,7 +227,7 @@ def random_recipe(seed: int) -> Recipe:
     sharding = choose([None, None, None, "automatic", "fsdp", "explicit"])
     is_explicit, either = sharding == "explicit", partial(choose, [False, True])
 
-    def block() -> blocks.Block:
+    def block() -> Block:
         kind = choose([mlp, mlp, gated, gated, gated, attention] + [experts] * (sharding is None))
         if kind is mlp:
             activation = choose(["gelu", "gelu", "silu", "mish", "relu", "tanh", "elu", "softplus"])
@@ -251,8 +250,8 @@ def random_recipe(seed: int) -> Recipe:
 
     scan = either()
     return Recipe(
-        tuple(block() for _ in range(choose([1, 1, 1, 2]))),
-        layers=choose([2, 4, 12] if scan else [1, 2, 2]),
+        tuple(block() for _ in range(choose([1] * 7 + [2]))),
+        layers=choose([2, 4, 12] if scan else [1, 1, 2]),
         batch=choose([4, 16]),
         length=choose([256, 1024]),
         width=choose([256, 512]),

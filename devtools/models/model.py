@@ -46,7 +46,8 @@ class Step(NamedTuple):
         shardings = jax.tree.map(lambda each: each.sharding, self.arguments[0])
         with self.on_its_mesh():
             run = jax.jit(self.run, out_shardings=(None, shardings) if self.is_training else None)
-            return run.lower(*self.arguments)
+            traced = run.trace(*self.arguments)
+        return traced.lower(lowering_platforms=("cuda",))
 
 
 class Model(NamedTuple):

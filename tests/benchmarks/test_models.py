@@ -1,4 +1,4 @@
-"""The benchmark of whole training"""
+"""The benchmark of whole training steps."""
 
 import re
 
@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 import pytest
 
+import jaxacts
+from benchmarks import models
 from devtools import h100
 from devtools.gradients import gradient_errors, random_arguments
 from devtools.models import MODELS
-from devtools.models.versions import COLUMNS, versions
+from devtools.models.versions import COLUMNS, by_hand
 from devtools.traffic import traffic
-from tests.support.processes import finish, script
 
 MEBIBYTE = jax.ShapeDtypeStruct((512, 1024), jnp.bfloat16)
 
@@ -27,30 +28,35 @@ def test_traffic_counts_each_iteration_of_a_loop_and_only_its_slice():
     assert counted.kernels >= 10 and round(counted.mebibytes) in (20, 30)
 
 
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name, model in MODELS.items() if model.edit])
 def test_an_edited_model_has_the_same_gradients(name):
-    steps = versions(MODELS[name], tiny=True)
-    arguments = random_arguments(steps["jax.nn"])
-    assert {jax.eval_shape(step.loss, *arguments).shape for step in steps.values()} == {()}
+    steps = by_hand(MODELS[name], tiny=True)
     ours = "jaxacts, edited" if MODELS[name].edited else "jaxacts, swapped in"
     compared = {label: steps[label] for label in ("jax.nn", ours)}
-    assert gradient_errors(compared, arguments)[ours] < 0.05
+    assert gradient_errors(compared, random_arguments(steps["jax.nn"]))[ours] < 0.05
 
 
-@pytest.mark.exhaustive
-def test_the_tables():
-    code = """
-        from benchmarks import models
-        row = dict.fromkeys(models.COLUMNS, models.Cost(50, 12, 1100))
-        table = models.cost_table({"vit": row | {"jax.nn": models.Cost(100, 10, 1000)}})
-        print(models.with_other_rows(table, f"| {models.MODELS['llama'].title} | as before |"))
-        print(models.time_table(["experts"], rounds=1, tiny=True))
-        print(models.loss_table(models.losses.cases((8, 16, 64))))
-    """
-    output = finish(script(code))
-    assert "| 100 / 10 / 1000 | 50 (0.50) / 12 / 1100 (**1.10**) |" in output
-    assert "| as before |" in output
-    assert re.search(r"^\| soft targets \| \d+ / \d+ \| \d+ / \d+ \| — \|$", output, re.MULTILINE)
-    times = re.search(r"^\| Experts[^|]*\|(.*)\|$", output, re.MULTILINE)[1].split("|")
-    assert len(list(map(float, times))) == len(COLUMNS)
+@pytest.mark.parametrize("name", ["decoder-plain", "dit", "lora", "ragged", "gpt-oss"])
+def test_an_optimized_model_has_the_same_gradients(name):
+    step = MODELS[name].step(tiny=True)
+    assert any(place.replacement for place in jaxacts.explain(step.loss, *step.arguments))
+    steps = {"original": step, "optimized": step.optimized()}
+    assert gradient_errors(steps, random_arguments(step))["optimized"] < 0.05
+
+
+def test_the_tables(monkeypatch):
+    row = dict.fromkeys(COLUMNS, models.Cost(50, 12, 1100))
+    table = models.cost_table({"vit": row | {"jax.nn": models.Cost(100, 10, 1000)}})
+    table = models.with_other_rows(table, f"| {MODELS['llama'].title} | as before |")
+    assert "| 100 / 10 / 1000 | 50 (0.50) / 12 / 1100 (**1.10**) |" in table
+    assert "| as before |" in table
+    costs = [(100, 1, 1000, 2), (80, 1, 900, 2), (70, 1, 1100, 2), (50, 1, 1000, 3)]
+    monkeypatch.setattr(models, "cost", lambda _: models.Cost(*costs.pop(0)))
+    expected = ["100 / 1000", "0.70 / **1.10**", "0.50 / 1.00, **1 more collectives**"]
+    assert models.optimize_row("vit")[1:] == expected
+
+
+def test_the_table_of_times():
+    table = models.time_table(["experts"], rounds=1, tiny=True)
+    times = re.search(r"^\| Experts[^|]*\|(.*)\|$", table, re.MULTILINE)[1].split("|")
+    assert len(list(map(float, times))) == len(COLUMNS) + 1

@@ -1,50 +1,82 @@
-"""Compiled for an H100, an optimized step needs less scratch memory and moves no more bytes."""
+"""Compiled for an H100, an optimized step is never worse, and better where it should be."""
+
+import dataclasses
+from collections import Counter
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import pytest
+from jax import P
 
 import jaxacts
+from benchmarks import random_models
+from benchmarks.models import cost
 from devtools import h100
-from devtools.models import mean_square
-from devtools.models.model import array
-from devtools.traffic import traffic
+from devtools.models import MODELS, blocks
+from devtools.models.assembled import Recipe
+from devtools.models.model import array, mean_square
+from tests.rewrite.programs import between_products, replacements
 
 pytestmark = [pytest.mark.optimized, pytest.mark.slow]
+SMALL = Recipe((), batch=4, width=256, hidden=1024, norm=False, triton=False)
 
 
-def swiglu(h, w):
-    """The two matmuls are small enough for XLA to merge them."""
-    return h + (jax.nn.silu(h @ w[0]) * (h @ w[1])) @ w[2].T
-
-
-def masked_attention(h, w):
-    scores = jnp.where(jnp.tri(h.shape[1], dtype=bool), h @ (h @ w[0]).mT, -1e4)
-    return h + jax.nn.softmax(scores.astype("float32")).astype(h.dtype) @ h
-
-
-def channels_first(h, w):
-    return jax.lax.conv(jax.nn.silu(jax.lax.conv(h, w[0], (1, 1), "SAME")), w[1], (1, 1), "SAME")
+def _costs(*parts, **changes):
+    recipe = dataclasses.replace(SMALL, blocks=parts, **changes)
+    return [cost(step, **recipe.xla_options) for step in (recipe.step(), recipe.step().optimized())]
 
 
 @pytest.mark.parametrize(
-    ("block", "weights", "inputs"),
-    [
-        (swiglu, [array(1024, 2816)] * 3, array(8192, 1024)),
-        (masked_attention, [array(64, 64)], array(16, 512, 64)),
-        (channels_first, [array(64, 64, 3, 3)] * 2, array(8, 64, 32, 32)),
-    ],
-    ids=["swiglu", "masked attention", "channels first"],
+    ("block", "changes"),
+    [(blocks.gated, {}), (partial(blocks.gated, form="pair"), {"scan": True, "layers": 8})],
+    ids=["twin matmuls", "a scanned pair"],
 )
-def test_a_step_gains(block, weights, inputs):
-    def loss(layers, h):
-        for w in layers:
-            h = block(h, w)
-        return mean_square(h)
+def test_a_step_gains(block, changes):
+    before, after = _costs(block, **changes)
+    assert after.scratch < 0.9 * before.scratch and after.moved <= before.moved
 
-    before, after = (
-        h100.compile_on_one(jax.grad(version), [weights] * 3, inputs)
-        for version in (loss, jaxacts.optimize(loss))
-    )
-    assert h100.scratch_bytes(after) < h100.scratch_bytes(before)
-    assert traffic(after).mebibytes <= 1.02 * traffic(before).mebibytes
+
+def test_a_kernel_follows_the_layout_of_its_convolutions():
+    step = MODELS["nchw"].step()
+    before, after = cost(step), cost(step.optimized())
+    assert after.scratch < 0.7 * before.scratch and after.moved <= 1.02 * before.moved
+
+
+def _packed(x):
+    gate, up = jnp.split(x, 2, -1)
+    return jax.nn.silu(gate) * up
+
+
+_SPECS = P(), P(None, "model"), P("model")
+SPLIT = {
+    "538 bits on each device": (
+        between_products(jax.nn.gelu),
+        [(256, 64), (64, 4304), (4304, 64)],
+        _SPECS,
+    ),
+    "packed halves": (between_products(_packed), [(256, 64), (64, 2048), (1024, 64)], _SPECS),
+    "keys": (between_products(jax.nn.softmax), [(256, 64), (64, 1024), (1024, 64)], _SPECS),
+}
+
+
+@pytest.mark.parametrize("name", SPLIT)
+@pytest.mark.usefixtures("whatever_the_cost")
+def test_nothing_is_gathered_even_if_the_mesh_cannot_be_seen(name):
+    function, shapes, specs = SPLIT[name]
+    mesh = h100.mesh(model=8)
+    shardings = [jax.NamedSharding(mesh, spec) for spec in specs]
+
+    def collectives(function):
+        step = jax.value_and_grad(lambda *a: mean_square(function(*a)), (0, 1, 2))
+        lowered = jax.jit(step, in_shardings=shardings).lower(*(array(*shape) for shape in shapes))
+        return Counter(h100.collectives(lowered.compile(h100.UNPOLISHED | SMALL.xla_options)))
+
+    assert replacements(function, *(array(*shape) for shape in shapes))
+    assert collectives(jaxacts.optimize(function)) <= collectives(function)
+
+
+@pytest.mark.parametrize("seed", [0, 4])
+def test_a_random_model_is_no_worse(seed):
+    outcome = random_models.outcome(seed)
+    assert outcome.scratch < 1 and not outcome.exceeds(random_models.PROMISED)

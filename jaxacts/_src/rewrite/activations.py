@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -174,46 +173,45 @@ def _compute(call: _Call, operands: list[Operand], order: tuple[int, ...], **nam
 
 
 def _candidates(call: _Call, around: Surroundings) -> Iterator[Candidate]:
+    yield from _forms(call, around, is_kernel=True)
+    # XLA fuses a bias into the reference anyway, and sums its gradient better by itself.
+    yield from _forms(call._replace(takes_bias=False), around, is_kernel=False)
+
+
+def _forms(call: _Call, around: Surroundings, *, is_kernel: bool) -> Iterator[Candidate]:
+    """From the output, where that is possible and allowed, and from the input."""
     operands, y, order = _operands(call, around)
     arrays, definition = [each.x for each in operands], call.definition
-    inputs = dict(zip(("x", "up"), arrays, strict=False))
-    inputs |= {
-        k: o.bias.value for k, o in zip(("bias", "up_bias"), operands, strict=False) if o.bias
-    }
+    biases = zip(("bias", "up_bias"), (each.bias for each in operands), strict=False)
+    inputs = dict(zip(("x", "up"), arrays, strict=False)) | {k: b.value for k, b in biases if b}
     is_cast = call.is_cast or y is not call.y
-    taken = ["bias"] * (len(inputs) > len(arrays)) + ["cast"] * is_cast
-    found = ", ".join([*taken, call.found])
-    compute = partial(_compute, call, operands, order)
+    found = "bias, " * (len(inputs) > len(arrays)) + "cast, " * is_cast + call.found
+    compute, size = partial(_compute, call, operands, order), sum(x.bytes for x in arrays)
     make = partial(Candidate, found, (y,), inputs, compute, call.name, call.keywords)
-    size = sum(value.bytes for value in arrays)
-    # The kernel cannot read an array that lies in another order without a copy.
-    copies = sum(4 * each.bytes for each in arrays[1:] if around.memory_order(each) != order)
-    twins = tuple(_apart(*arrays)) if len(arrays) == 2 else ()
+    if is_kernel:
+        # It cannot read an array that lies in another order without a copy.
+        moves = sum(4 * each.bytes for each in arrays[1:] if around.memory_order(each) != order)
+        twins = tuple(_apart(*arrays)) if len(arrays) == 2 else ()
+        make = partial(make, is_kernel=True, moves=moves, companions=twins)
+    else:
+        make = partial(make, moves=size)  # For its barriers, or to pack the mask.
 
     assert y.producer is not None
-    save = around.settings(y.producer).save
-    is_precise = y.aval.dtype == jnp.bfloat16 and not is_cast
-    is_safe = is_precise and (call.is_unit or definition.is_precise_from_output)
-    has_mask = call.is_unit or definition.needs_mask(y.aval.dtype)
-    can_save_output = (call.is_unit or definition.is_invertible(y.aval.dtype)) and (
-        not has_mask or _can_pack(arrays[0], y, order[-1], around)
-    )
-    if can_save_output and (save == "output" or (save is None and is_safe)):
-        bits = has_mask * (1 + isinstance(definition, ClampedSwiglu))
-        extra = y.bytes * call.is_unit + bits * y.bytes // (8 * y.aval.dtype.itemsize)
+    save, dtype = around.settings(y.producer).save, y.aval.dtype
+    is_precise = call.is_unit or definition.is_precise_from_output
+    is_wanted = save == "output" if save else is_precise and dtype == jnp.bfloat16 and not is_cast
+    bits = (call.is_unit or definition.needs_mask(dtype)) + isinstance(definition, ClampedSwiglu)
+    fits = not bits or _can_pack(arrays[0], y, order[-1], around)
+    if is_wanted and fits and (call.is_unit or definition.is_invertible(dtype)):
+        extra = y.bytes * call.is_unit + bits * y.bytes // (8 * dtype.itemsize)
         # Only a gate that is an array of its own is overwritten by what is kept of it.
         working = y.bytes if call.is_unit and len(arrays) == 1 else 0
-        candidate = make(
-            save="output", keeps=(y,), extra=extra, working=working, moves=copies, companions=twins
-        )
-        yield from candidate.in_both_forms(reference_moves=size * has_mask - copies)
-        if save == "output":
+        yield make(save="output", keeps=(y,), extra=extra, working=working)
+        if save:
             return
-    shown = "input" if save == "input" or (definition.prefers_output and not call.is_unit) else None
-    candidate = make(save=shown, keeps=tuple(inputs.values()), moves=copies, companions=twins)
-    # XLA writes a gradient over a cotangent, which a kernel does only from the output.
-    yield replace(candidate, is_kernel=True, working=size)
-    yield replace(candidate, moves=0, companions=())
+    is_named = save == "input" or (definition.prefers_output and not call.is_unit)
+    # XLA writes a gradient over a cotangent, which our calls do only from the output.
+    yield make(save="input" if is_named else None, keeps=tuple(inputs.values()), working=size)
 
 
 def _can_pack(x: Value, y: Value, axis: int, around: Surroundings) -> bool:

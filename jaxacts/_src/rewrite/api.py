@@ -15,7 +15,7 @@ from jaxacts._src.rewrite.explanation import Explanation, explanation
 from jaxacts._src.rewrite.graph import Graph, is_float
 from jaxacts._src.rewrite.plan import Plan
 from jaxacts._src.rewrite.surroundings import Settings, outermost
-from jaxacts._src.rewrite.tracing import Call
+from jaxacts._src.tracing.call import Call
 
 _Arguments = ParamSpec("_Arguments")
 _Result = TypeVar("_Result")

@@ -1,7 +1,7 @@
 """What a pattern offers, and how it registers. CONTRIBUTING.md has the recipe."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from jaxacts._src.rewrite.graph import Node, Value
@@ -30,11 +30,6 @@ class Candidate:
     flops: int = 0  # Of the matmuls that it adds. Such a trade may move more, if it frees memory.
     in_inference: bool = False  # Whether it also replaces what is not differentiated.
     companions: tuple["Candidate", ...] = ()  # Changes elsewhere that go with it.
-
-    def in_both_forms(self, *, reference_moves: int = 0) -> Iterator["Candidate"]:
-        """As a kernel, and as the reference, which needs no companions."""
-        yield replace(self, is_kernel=True)
-        yield replace(self, moves=self.moves + reference_moves, companions=())
 
 
 Pattern = Callable[[Node, Surroundings], Iterable[Candidate]]

@@ -10,31 +10,11 @@ from jaxacts._src.rewrite.surroundings import VIEWS, Keeper, Surroundings, is_re
 
 # The derivatives of these read the result, and those of other elementwise primitives the operands.
 _FROM_RESULT = frozenset({"exp", "exp2", "expm1", "logistic", "tanh", "sqrt", "rsqrt"})
-_LINEAR = VIEWS | frozenset(
-    [
-        "add",
-        "add_any",
-        "sub",
-        "neg",
-        "convert_element_type",
-        "broadcast_in_dim",
-        "reduce_sum",
-        "cumsum",
-        "slice",
-        "split",
-        "stack",
-        "unstack",
-        "concatenate",
-        "pad",
-        "rev",
-        "tile",
-        "psum",
-        "psum_invariant",
-        "all_gather",
-        "all_to_all",
-        "ppermute",
-    ]
+_SUMS_AND_COPIES = (
+    "add add_any sub neg convert_element_type broadcast_in_dim reduce_sum cumsum slice split stack"
+    " unstack concatenate pad rev tile psum psum_invariant all_gather all_to_all ppermute"
 )
+_LINEAR = VIEWS.union(_SUMS_AND_COPIES.split())
 # The derivatives of these read only operands that are no floats: flags and indices.
 _SELECTIONS = frozenset({"select_n", "gather", "dynamic_slice", "dynamic_update_slice"})
 # JAX computes one more factor of these primitives' derivatives in the forward pass.
@@ -67,11 +47,8 @@ class Ledger:
     """Counts the readers that each array has in the backward pass."""
 
     def __init__(self, around: Surroundings) -> None:
-        self._around, self._keeper, self._trips = (
-            around,
-            around.context.keeper,
-            around.context.trips,
-        )
+        self._around = around
+        self._keeper, self._trips = around.context.keeper, around.context.trips
         self.readers: Counter[Value] = Counter()
         costs, nodes = [Cost()], around.graph.nodes
         costs += self._count((v for node in nodes for v in self._needs(node)), 1, self.readers)
@@ -113,9 +90,8 @@ class Ledger:
         while waiting:
             if (value := waiting.pop()) not in seen and value.constant is None:
                 seen.add(value)
-                waiting += (
-                    value.producer.inputs if value.producer and self._is_recomputed(value) else []
-                )
+                if value.producer and self._is_recomputed(value):
+                    waiting += value.producer.inputs
         return {value for value in seen if not self._is_recomputed(value)}
 
     def _holding(self, value: Value, *, again: bool = False) -> Cost:
@@ -130,9 +106,9 @@ class Ledger:
         if again:
             is_written = is_in_memory and value.producer.name not in VIEWS
             is_written &= self._keeper is not Keeper.XLA
-            return Cost(0, size, 2 * size * self._trips) if is_written else Cost()
-        # A loop copies what is in memory onto its stack, and writes anything else there at once.
-        passes = (not is_in_memory) if self._keeper is Keeper.XLA else 1 + is_in_memory
+            return Cost(0, size, size * self._trips) if is_written else Cost()
+        # A loop writes to its stack and reads from it, and for a matmul it makes a copy.
+        passes = (not is_in_memory) if self._keeper is Keeper.XLA else 2 + is_in_memory
         return Cost(size * self._trips, 0, passes * size * self._trips)
 
     def _count(self, values: Iterable[Value], step: int, change: Counter[Value]) -> list[Cost]:
@@ -200,13 +176,14 @@ class Ledger:
             for value in kept
             if self._readers(value, change) <= 0 or self._is_recomputed(value)
         )
-        moved += 2 * candidate.extra + sum(value.bytes for value in candidate.keeps)
-        moved -= sum(value.bytes for value in self._sources(needs))
+        if self._keeper is Keeper.XLA:
+            moved += 2 * candidate.extra + sum(value.bytes for value in candidate.keeps)
+            moved -= sum(value.bytes for value in self._sources(needs))
+        else:
+            moved += 3 * candidate.extra
         factors = sum(map(self._factor, nodes))
-        own = Cost(
-            candidate.extra * self._trips - factors, working, moved * self._trips - 2 * factors
-        )
-        return total([own, *costs])
+        own = Cost(candidate.extra * self._trips, working, moved * self._trips)
+        return total([own, Cost(-factors, 0, -2 * factors), *costs])
 
 
 def _is_narrow(value: Value) -> bool:

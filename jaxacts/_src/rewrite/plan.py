@@ -65,11 +65,12 @@ class Plan:
                     replacement = Replacement(candidate, around)
                     if candidate.is_kernel and replacement.implementation.value == "reference":
                         continue
-                    objection = candidate.obstacle or replacement.objection
-                    cost = (
-                        Cost() if objection else self.ledger.estimate(candidate, replacement.nodes)
-                    )
-                    yield Option(replacement, cost, objection)
+                    if objection := candidate.obstacle or replacement.objection:
+                        yield Option(replacement, Cost(), objection)
+                    else:
+                        yield Option(
+                            replacement, self.ledger.estimate(candidate, replacement.nodes)
+                        )
 
     def _choose(self, options: list[Option]) -> None:
         def rank(option: Option) -> tuple[Any, ...]:
@@ -112,6 +113,8 @@ class Plan:
             return "it is not differentiated"
         size = max(value.bytes for value in (*candidate.inputs.values(), *candidate.outputs))
         gain = -(cost.peak if candidate.flops else cost.score)
+        if keeper is Keeper.RECOMPUTE and not candidate.flops:
+            gain = min(gain, -cost.kept)  # XLA fuses the second run with the derivative.
         if gain <= _CLEAR_GAIN * size or cost.peak > _TOLERANCE * self.ledger.cost.kept:
             is_checkpointed = keeper in (Keeper.POLICY, Keeper.RECOMPUTE)
             return "a checkpoint recomputes it" if is_checkpointed else "a call would free nothing"
@@ -124,8 +127,10 @@ class Plan:
         if node.name == "scan" and context.keeper is Keeper.STACK and _can_recompute(first.graph):
             other = _plan(first.graph, context._replace(keeper=Keeper.RECOMPUTE))
             old, new = first.cost, other.cost
-            is_no_worse = new.moved <= old.moved and new.peak <= old.peak
-            if is_no_worse and old.score - new.score > _CLEAR_GAIN * old.peak > 0:
+            if (
+                new.moved <= (1 + _TOLERANCE) * old.moved
+                and old.score - new.score > _CLEAR_GAIN * old.peak > 0
+            ):
                 return [other]
         return plans
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import jax
 from jax import lax
+from jax.ad_checkpoint import checkpoint_name
 from jax.custom_derivatives import SymbolicZero
 from jax.extend import core
 
@@ -13,7 +14,7 @@ from jaxacts._src import internals
 from jaxacts._src.core.settings import IMPLEMENTATION, SAVE, Choice
 from jaxacts._src.rewrite.candidates import Candidate
 from jaxacts._src.rewrite.graph import Node, Value
-from jaxacts._src.rewrite.surroundings import VIEWS, Surroundings
+from jaxacts._src.rewrite.surroundings import KEPT_NAME, VIEWS, Keeper, Surroundings
 
 # Another user of one of these does not keep the original's arithmetic alive.
 _SHAREABLE = VIEWS | {"broadcast_in_dim", "convert_element_type", "slice", "split"}
@@ -70,6 +71,10 @@ class Replacement:
         self.companions = [Replacement(each, around) for each in candidate.companions]
         # JAX then picks the original if it turns out that nothing is differentiated.
         self._waits = not (around.context.is_certain or self.is_demanded or candidate.in_inference)
+        is_recomputed = around.context.keeper is Keeper.RECOMPUTE
+        self._pinned = [
+            v for v in candidate.inputs.values() if is_recomputed and v in candidate.keeps
+        ]
         made = {value for node in self.nodes for value in node.outputs}
         others = [value for node in self.nodes for value in node.inputs if value not in made]
         reads = [*candidate.inputs.values(), *(v for v in others if self._waits and not v.literal)]
@@ -108,6 +113,7 @@ class Replacement:
     def _new(self, *arrays: Any) -> list[Any]:
         candidate, known = self.candidate, dict(zip(self.reads, arrays, strict=True))
         assert candidate.compute is not None
+        known |= {value: checkpoint_name(known[value], KEPT_NAME) for value in self._pinned}
         careful = self.implementation._replace(never_gathers=True)
         with SAVE.context(Choice(candidate.save)), IMPLEMENTATION.context(careful):
             results = candidate.compute(**{k: known[v] for k, v in candidate.inputs.items()})

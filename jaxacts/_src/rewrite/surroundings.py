@@ -26,53 +26,17 @@ from jaxacts._src.rewrite.graph import (
 # These may move data between devices, but on one they move none.
 _PLACEMENTS = frozenset({"sharding_constraint", "reshard"})
 VIEWS = IDENTITIES | _PLACEMENTS | {"reshape", "squeeze", "transpose", "name", "stop_gradient"}
-# XLA computes these inside the kernels that read them.
-_FUSED = (VIEWS | formulas.ELEMENTWISE) - {"custom_jvp_call"} | frozenset(
-    [
-        "add_any",
-        "and",
-        "or",
-        "not",
-        "xor",
-        "ne",
-        "is_finite",
-        "sign",
-        "clamp",
-        "floor",
-        "ceil",
-        "round",
-        "rem",
-        "rsqrt",
-        "exp2",
-        "sin",
-        "cos",
-        "erf_inv",
-        "nextafter",
-        "reduce_precision",
-        "convert_element_type",
-        "bitcast_convert_type",
-        "broadcast_in_dim",
-        "iota",
-        "slice",
-        "split",
-        "stack",
-        "unstack",
-        "concatenate",
-        "pad",
-        "rev",
-        "tile",
-        "shift_left",
-        "shift_right_logical",
-        "random_bits",
-        "random_seed",
-        "random_split",
-        "random_fold_in",
-        "random_wrap",
-        "random_unwrap",
-    ]
+_OTHERS = (
+    "add_any and or not xor ne is_finite sign clamp floor ceil round rem rsqrt exp2 sin cos erf_inv"
+    " nextafter reduce_precision convert_element_type bitcast_convert_type broadcast_in_dim iota"
+    " slice split stack unstack concatenate pad rev tile shift_left shift_right_logical random_bits"
+    " random_seed random_split random_fold_in random_wrap random_unwrap one_minus_square polynomial"
 )
+# XLA computes these inside the kernels that read them.
+_FUSED = VIEWS | formulas.ELEMENTWISE - {"custom_jvp_call"} | set(_OTHERS.split())
 # These only name a body. XLA fuses across their edges.
 _INLINED = frozenset({"jit", "closed_call", "shard_map"})
+KEPT_NAME = "jaxacts_kept"  # Makes the checkpoint that `optimize` gives a loop keep an array.
 _USUAL_TRIPS = 8  # For a loop whose length is not known.
 _USUAL_SHARDS = 8  # The GPUs of one machine, over which tensor parallelism splits an axis.
 
@@ -86,6 +50,8 @@ def is_fused(name: str, params: Mapping[str, Any]) -> bool:
 
 def is_recomputed(name: str, params: Mapping[str, Any]) -> bool:
     """Under the checkpoint that `optimize` gives a loop. What is quantized was meant to be kept."""
+    if name == "name":
+        return params["name"] != KEPT_NAME
     if name == "convert_element_type" and (dtype := params["new_dtype"]) != np.bool_:
         return dtype.itemsize > 1
     return name not in _PLACEMENTS and is_fused(name, params)

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 
 from jaxacts._src import internals
-from jaxacts._src.rewrite import stores
+from jaxacts._src.tracing import stores
 
 # Where frameworks keep the state of the model that is running, which no argument leads to.
 _AMBIENT = {

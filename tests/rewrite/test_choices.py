@@ -1,0 +1,200 @@
+"""What the estimate of cost chooses, and what `explain` says of it. Nothing is compiled."""
+
+import re
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+import jaxacts
+from benchmarks.random_models import program
+from devtools.models import MODELS, Step
+from devtools.models.model import array
+from jaxacts._src.rewrite import candidates
+from jaxacts._src.rewrite.graph import trace
+from jaxacts._src.rewrite.surroundings import is_recomputed
+from tests.rewrite.programs import assert_same_results, between_products, normal, replacements
+
+TOKENS, WIDTH, HIDDEN = 4096, 256, 1024
+ARGUMENTS = array(TOKENS, WIDTH), array(WIDTH, HIDDEN), array(HIDDEN, WIDTH)
+HIDDEN_BYTES = 2 * TOKENS * HIDDEN
+gelu_block = between_products(jax.nn.gelu)
+
+
+def kept_bytes(function, *arguments):
+    """What JAX hands from the forward pass to the backward pass."""
+    kept = jax.tree.leaves(jax.eval_shape(lambda *a: jax.vjp(function, *a)[1], *arguments))
+    return sum(each.size * each.dtype.itemsize for each in kept)
+
+
+def scanned(block, trips=8):
+    def function(x, *weights):
+        stacked = [jnp.stack([w] * trips) for w in weights]
+        return lax.scan(lambda h, w: (h + block(h, *w), None), x, stacked)[0]
+
+    return function
+
+
+def _dropout(x):
+    return jnp.where(jax.random.bernoulli(jax.random.key(0), 0.5, x.shape), 2 * x, 0)
+
+
+@jax.custom_vjp
+def own_matmul(x, w):
+    return x @ w
+
+
+own_matmul.defvjp(lambda x, w: (x @ w, (x, w)), lambda kept, dy: (dy @ kept[1].T, kept[0].T @ dy))
+
+
+def _ragged(x, w):
+    return lax.ragged_dot(x, w[None], jnp.array([len(x)]))
+
+
+FROM_OUTPUT = ['gelu(x, save="output")']
+CHOICES = {
+    "between products": (gelu_block, FROM_OUTPUT),
+    "between ragged products": (
+        lambda x, v, w: _ragged(jax.nn.gelu(_ragged(x, v)), w),
+        FROM_OUTPUT,
+    ),
+    "between rules": (lambda x, v, w: own_matmul(jax.nn.gelu(own_matmul(x, v)), w), FROM_OUTPUT),
+    "relu": (between_products(jax.nn.relu), []),
+    "tanh, which keeps its output anyway": (between_products(jnp.tanh), []),
+    "after a norm": (between_products(lambda x: jax.nn.silu(jax.nn.standardize(x))), []),
+    "before dropout": (
+        between_products(lambda x: _dropout(jax.nn.gelu(x))),
+        ['gelu(x, save="output", implementation="reference")'],
+    ),
+    "before frozen weights": (lambda x, v, w: jax.nn.silu(x @ v) @ lax.stop_gradient(w), []),
+    "in a teacher": (lambda x, v, w: x * lax.stop_gradient(gelu_block(x, v, w)), []),
+    "an input that is kept anyway": (between_products(lambda x: (jax.nn.silu(x) @ x.T) @ x), []),
+    "under a checkpoint": (scanned(jax.checkpoint(gelu_block)), []),
+    "under scan": (scanned(gelu_block), FROM_OUTPUT),
+    "under scan, with a cast": (
+        scanned(between_products(lambda x: jax.nn.gelu(x.astype("float32")).astype(x.dtype))),
+        ["checkpoint(body)"],
+    ),
+}
+
+
+@pytest.mark.usefixtures("defaults")
+@pytest.mark.parametrize("name", CHOICES)
+def test_the_choice_follows_the_surroundings(name):
+    function, expected = CHOICES[name]
+    assert replacements(function, *ARGUMENTS) == expected
+
+
+@pytest.mark.parametrize("name", ["inference", "float32", "one-hot", "split-classes"])
+def test_what_cannot_gain_lowers_to_the_very_same_program(name):
+    step = MODELS[name].step()
+    assert program(step.optimized()) == program(step)
+
+
+def test_a_jitted_function_is_rewritten_only_if_it_is_differentiated():
+    def loss(weights, x):
+        return gelu_block(x, *weights).sum()
+
+    plain, ours = (
+        Step(jax.jit(f), (ARGUMENTS[1:], ARGUMENTS[0])) for f in (loss, jaxacts.optimize(loss))
+    )
+    assert program(ours._replace(is_training=False)) == program(plain._replace(is_training=False))
+    assert kept_bytes(ours.loss, *ours.arguments) < 0.4 * kept_bytes(plain.loss, *plain.arguments)
+
+
+def test_inside_a_checkpoint_of_the_callers_nothing_changes():
+    inside = jax.checkpoint(jaxacts.optimize(gelu_block))
+    assert "jaxacts_" not in str(jax.make_jaxpr(inside)(*ARGUMENTS))
+
+
+@pytest.mark.parametrize("name", ["pair", "lora", "gpt-oss", "dit"])
+def test_a_scan_keeps_no_more_than_under_dots_saveable(name):
+    plain, by_hand = MODELS[name].step(), MODELS[name].step(MODELS[name].checkpointed)
+
+    def kept(step):
+        return kept_bytes(
+            lambda w, *rest: step.loss(w, *map(lax.stop_gradient, rest)), *step.arguments
+        )
+
+    assert kept(plain.optimized()) <= 1.01 * kept(by_hand)
+
+
+def test_a_loops_checkpoint_covers_what_derivatives_compute():
+    names = "gelu silu mish sigmoid tanh softplus soft_sign elu squareplus hard_silu relu relu6"
+    functions = [
+        *map(vars(jax.nn).get, names.split()),
+        partial(jax.nn.gelu, approximate=False),
+        lax.rsqrt,
+        _dropout,
+    ]
+    for function in functions:
+        graph = trace(lambda x, f=function: jax.jvp(f, (x,), (x,)), ((4,), "float32"))
+        assert [
+            node.name for node in graph.nodes if not is_recomputed(node.name, node.params)
+        ] == []
+
+
+@pytest.mark.usefixtures("defaults")
+def test_a_loops_checkpoint_keeps_its_results_and_repeats_no_matmul():
+    function = scanned(between_products(lambda x: _dropout(jax.nn.gelu(x))), trips=2)
+    x, v, w = normal((8, 4), (4, 16), (16, 4))
+    assert replacements(function, x, v, w) == ["checkpoint(body)"]
+    assert_same_results(function, x, v / 4, w / 4)
+    ours, theirs = (
+        str(jax.make_jaxpr(jax.grad(lambda *a, f=f: f(*a).sum(), (0, 1, 2)))(x, v, w))
+        for f in (jaxacts.optimize(function), function)
+    )
+    assert ours.count("dot_general") == theirs.count("dot_general")
+
+
+@pytest.mark.parametrize("name", ["under scan", "under scan, with a cast"])
+def test_explain_counts_the_bytes_that_a_loop_no_longer_keeps(name):
+    function = CHOICES[name][0]
+    freed = kept_bytes(function, *ARGUMENTS) - kept_bytes(jaxacts.optimize(function), *ARGUMENTS)
+    places = jaxacts.explain(function, *ARGUMENTS)
+    np.testing.assert_allclose(sum(place.frees for place in places), freed, rtol=0.1)
+
+
+def test_explain_says_what_the_output_would_free():
+    arguments = [array(*each.shape, dtype="float32") for each in ARGUMENTS]
+    (place,) = places = jaxacts.explain(gelu_block, *arguments)
+    # The input goes, and one bit for each element comes.
+    assert (place.replacement, place.frees) == (None, 0)
+    assert place.output_frees == 2 * HIDDEN_BYTES * 31 // 32
+    assert 'save="output" would free 15.5 MiB more.' in str(places)
+    (place,) = jaxacts.explain(jaxacts.optimize(gelu_block, save="output"), *arguments)
+    assert (place.frees, place.output_frees) == (2 * HIDDEN_BYTES * 31 // 32, 0)
+
+
+def test_the_table_fits_120_columns_and_has_a_total():
+    step = MODELS["llama"].step()
+    places = jaxacts.explain(step.loss, *step.arguments)
+    long = places[0]._replace(file="a_long_name_" * 9, found="x" * 99, frees=-(2**45), moves=2**45)
+    for table in (places, type(places)([long] * 1000)):
+        assert max(map(len, str(table).splitlines())) <= 120
+    table = type(places)([places[0]._replace(frees=2**29), places[-1]._replace(frees=2**30)])
+    assert str(table).splitlines()[-1].split()[:3] == ["Total", "1.5", "GiB"]
+    assert "It adds matmuls of 537 GFLOP." in str(places)
+
+
+def test_the_recipe_for_a_pattern(monkeypatch):
+    monkeypatch.setitem(candidates.PATTERNS, "sin", [])
+    page = (Path(__file__).parents[2] / "CONTRIBUTING.md").read_text(encoding="utf-8")
+    section = page.split("## Adding a pattern")[1]
+    exec(re.search(r"```py\n(.*?)```", section, re.DOTALL)[1], {})
+
+    def snake(x):
+        return x + jnp.sin(x) ** 2
+
+    function = scanned(between_products(snake))
+    with monkeypatch.context() as patch:  # The loop's own checkpoint would do as well.
+        patch.setattr("jaxacts._src.rewrite.plan._can_recompute", lambda _: False)
+        (place,) = jaxacts.explain(function, *ARGUMENTS)
+        assert (place.found, place.replacement) == ("snake", 'snake(x, implementation="reference")')
+        assert kept_bytes(jaxacts.optimize(function), *ARGUMENTS) < kept_bytes(function, *ARGUMENTS)
+        x, v, w = normal((8, 4), (4, 16), (16, 4))
+        assert_same_results(scanned(between_products(snake), 2), x, v / 4, w / 4)

@@ -4,30 +4,16 @@ Nothing runs, so no GPU is needed. Where there is one, the steps are also checke
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
 
 import jax
 
 from benchmarks import losses, steps
-from devtools import h100, report
+from devtools import report
 from devtools.models import MODELS, Step
+from devtools.models.costs import Cost, cost
 from devtools.models.versions import COLUMNS, by_hand, rematerialized
-from devtools.traffic import traffic
 
 _TABLES = "optimize", "edits"
-
-
-class Cost(NamedTuple):
-    scratch: float  # MiB
-    kernels: int
-    moved: float  # MiB
-    collectives: int = 0
-
-
-def cost(step: Step, **xla_options: Any) -> Cost:
-    compiled = step.lower().compile(h100.UNPOLISHED | xla_options)
-    scratch = h100.scratch_bytes(compiled) / 2**20
-    return Cost(scratch, *traffic(compiled), len(h100.collectives(compiled)))
 
 
 def _ratio(value: float, baseline: float) -> str:

@@ -6,48 +6,15 @@ collective. The command fails if either grows by more than 5%. A model whose pro
 """
 
 import sys
-import warnings
-from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.mlir.passmanager import PassManager
 
-from benchmarks.models import cost
 from devtools import report
-from devtools.models import Step
 from devtools.models.assembled import random_recipe
+from devtools.models.costs import PROMISED, outcome
 
-PROMISED, TOLERATED = 1.02, 1.05
-
-
-class Outcome(NamedTuple):
-    scratch: float = 1  # Over the original's.
-    moved: float = 1
-    collectives: int = 0  # Beyond the original's.
-
-    def exceeds(self, limit: float) -> bool:
-        return max(self.scratch, self.moved) > limit or self.collectives > 0
-
-
-def program(step: Step) -> str:
-    """With its calls inlined and its dead code removed, as XLA starts by doing."""
-    module: Any = step.lower().compiler_ir()
-    passes = "builtin.module(inline,symbol-dce,cse)"
-    PassManager.parse(passes, context=module.context).run(module.operation)
-    return str(module).split("\n", 1)[1]  # The first line has the function's name.
-
-
-def outcome(seed: int) -> Outcome:
-    recipe = random_recipe(seed)
-    step = recipe.step()
-    with warnings.catch_warnings(action="ignore"):  # In some models it finds nothing.
-        optimized = step.optimized()
-        if program(step) == program(optimized):
-            return Outcome()
-    before, after = (cost(each, **recipe.xla_options) for each in (step, optimized))
-    scratch = after.scratch / before.scratch if before.scratch else 1 + after.scratch
-    return Outcome(scratch, after.moved / before.moved, after.collectives - before.collectives)
+TOLERATED = 1.05
 
 
 def main() -> None:
@@ -64,7 +31,7 @@ def main() -> None:
             f"{seed}: {own.scratch:.3f} / {own.moved:.3f} / {own.collectives:+}{details}",
             flush=True,
         )
-        jax.clear_caches() if len(outcomes) % 25 == 0 else None
+        jax.clear_caches()
     ratios = np.array(outcomes)[:, :2].T
     rows = (
         [

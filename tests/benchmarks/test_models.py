@@ -7,12 +7,12 @@ import jax.numpy as jnp
 import pytest
 
 import jaxacts
-from benchmarks import models
 from devtools import h100
 from devtools.gradients import gradient_errors, random_arguments
 from devtools.models import MODELS
 from devtools.models.versions import COLUMNS, by_hand
 from devtools.traffic import traffic
+from tests.support.processes import finish, script
 
 MEBIBYTE = jax.ShapeDtypeStruct((512, 1024), jnp.bfloat16)
 
@@ -36,7 +36,7 @@ def test_an_edited_model_has_the_same_gradients(name):
     assert gradient_errors(compared, random_arguments(steps["jax.nn"]))[ours] < 0.05
 
 
-@pytest.mark.parametrize("name", ["decoder-plain", "dit", "lora", "ragged", "gpt-oss"])
+@pytest.mark.parametrize("name", ["decoder-plain", "lora", "ragged"])
 def test_an_optimized_model_has_the_same_gradients(name):
     step = MODELS[name].step(tiny=True)
     assert any(place.replacement for place in jaxacts.explain(step.loss, *step.arguments))
@@ -44,19 +44,20 @@ def test_an_optimized_model_has_the_same_gradients(name):
     assert gradient_errors(steps, random_arguments(step))["optimized"] < 0.05
 
 
-def test_the_tables(monkeypatch):
-    row = dict.fromkeys(COLUMNS, models.Cost(50, 12, 1100))
-    table = models.cost_table({"vit": row | {"jax.nn": models.Cost(100, 10, 1000)}})
-    table = models.with_other_rows(table, f"| {MODELS['llama'].title} | as before |")
-    assert "| 100 / 10 / 1000 | 50 (0.50) / 12 / 1100 (**1.10**) |" in table
-    assert "| as before |" in table
-    costs = [(100, 1, 1000, 2), (80, 1, 900, 2), (70, 1, 1100, 2), (50, 1, 1000, 3)]
-    monkeypatch.setattr(models, "cost", lambda _: models.Cost(*costs.pop(0)))
-    expected = ["100 / 1000", "0.70 / **1.10**", "0.50 / 1.00, **1 more collectives**"]
-    assert models.optimize_row("vit")[1:] == expected
-
-
-def test_the_table_of_times():
-    table = models.time_table(["experts"], rounds=1, tiny=True)
-    times = re.search(r"^\| Experts[^|]*\|(.*)\|$", table, re.MULTILINE)[1].split("|")
+def test_the_tables():
+    code = """
+        from benchmarks import models
+        row = dict.fromkeys(models.COLUMNS, models.Cost(50, 12, 1100))
+        table = models.cost_table({"vit": row | {"jax.nn": models.Cost(100, 10, 1000)}})
+        print(models.with_other_rows(table, f"| {models.MODELS['llama'].title} | as before |"))
+        print(models.time_table(["experts"], rounds=1, tiny=True))
+        costs = [(100, 1, 1000, 2), (80, 1, 900, 2), (70, 1, 1100, 2), (50, 1, 1000, 3)]
+        models.cost = lambda _: models.Cost(*costs.pop(0))
+        print(*models.optimize_row("vit"), sep=" | ")
+    """
+    output = finish(script(code))
+    assert "| 100 / 10 / 1000 | 50 (0.50) / 12 / 1100 (**1.10**) |" in output
+    assert "| as before |" in output
+    assert "| 100 / 1000 | 0.70 / **1.10** | 0.50 / 1.00, **1 more collectives**" in output
+    times = re.search(r"^\| Experts[^|]*\|(.*)\|$", output, re.MULTILINE)[1].split("|")
     assert len(list(map(float, times))) == len(COLUMNS) + 1

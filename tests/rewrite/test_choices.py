@@ -11,8 +11,8 @@ import pytest
 from jax import lax
 
 import jaxacts
-from benchmarks.random_models import program
 from devtools.models import MODELS, Step
+from devtools.models.costs import program
 from devtools.models.model import array
 from jaxacts._src.rewrite import candidates
 from jaxacts._src.rewrite.graph import trace

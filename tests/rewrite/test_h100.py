@@ -10,11 +10,10 @@ import pytest
 from jax import P
 
 import jaxacts
-from benchmarks import random_models
-from benchmarks.models import cost
 from devtools import h100
 from devtools.models import MODELS, blocks
 from devtools.models.assembled import Recipe
+from devtools.models.costs import PROMISED, cost, outcome
 from devtools.models.model import array, mean_square
 from tests.rewrite.programs import between_products, replacements
 
@@ -78,5 +77,5 @@ def test_nothing_is_gathered_even_if_the_mesh_cannot_be_seen(name):
 
 @pytest.mark.parametrize("seed", [0, 4])
 def test_a_random_model_is_no_worse(seed):
-    outcome = random_models.outcome(seed)
-    assert outcome.scratch < 1 and not outcome.exceeds(random_models.PROMISED)
+    ratios = outcome(seed)
+    assert ratios.scratch < 1 and not ratios.exceeds(PROMISED)

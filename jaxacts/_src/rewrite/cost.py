@@ -1,8 +1,12 @@
 """The one estimate of what a step keeps and moves, and of how a candidate would change that."""
 
+import functools
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
 
 from jaxacts._src.rewrite.candidates import Candidate
 from jaxacts._src.rewrite.graph import PRODUCTS, Node, Value
@@ -17,8 +21,6 @@ _SUMS_AND_COPIES = (
 _LINEAR = VIEWS.union(_SUMS_AND_COPIES.split())
 # The derivatives of these read only operands that are no floats: flags and indices.
 _SELECTIONS = frozenset({"select_n", "gather", "dynamic_slice", "dynamic_update_slice"})
-# JAX computes one more factor of these primitives' derivatives in the forward pass.
-_WITH_FACTOR = frozenset({"logistic", "tanh", "rsqrt", "div", "custom_jvp_call"})
 # How much a byte that is moved once counts beside one of the peak.
 _WEIGHT_OF_MOVES = 0.1
 
@@ -127,11 +129,16 @@ class Ledger:
         return change[value] + (0 if change is self.readers else self.readers[value])
 
     def _factor(self, node: Node) -> int:
-        is_kept = self._keeper is Keeper.STACK and node.name in _WITH_FACTOR
-        is_kept = is_kept and is_recomputed(node.name, node.params)
-        if not is_kept or node.needs is not None or node.inputs[-1] not in self._around.active:
+        """The bytes of the derivative's factors that a loop stacks, beyond what it `_needs`."""
+        around = self._around
+        if self._keeper is not Keeper.STACK or node.needs is not None or not node.inputs:
             return 0
-        return node.inputs[-1].bytes * self._trips if node.output in self._around.varying else 0
+        is_stacked = node.inputs[-1] in around.active and node.inputs[-1] in around.varying
+        count = _factors().get(node.name, 0) if is_stacked else 0
+        return (
+            count
+            and count * is_recomputed(node.name, node.params) * node.inputs[-1].bytes * self._trips
+        )
 
     def _running(self, node: Node) -> Cost:
         """Both passes' own reads and writes, roughly, and erring on the low side."""
@@ -184,6 +191,18 @@ class Ledger:
         factors = sum(map(self._factor, nodes))
         own = Cost(candidate.extra * self._trips, working, moved * self._trips)
         return total([own, Cost(-factors, 0, -2 * factors), *costs])
+
+
+@functools.cache
+def _factors() -> dict[str, int]:
+    """How many there are differs among JAX's versions."""
+
+    def count(function: Any) -> int:
+        kept = jax.eval_shape(lambda x: jax.vjp(function, x)[1], np.ones(2, np.float32))
+        return sum(each.shape == (2,) for each in jax.tree.leaves(kept)) - 1
+
+    counted = {name: count(getattr(jax.lax, name)) for name in ("logistic", "tanh", "rsqrt")}
+    return counted | dict.fromkeys(["div", "integer_pow", "custom_jvp_call"], 1)
 
 
 def _is_narrow(value: Value) -> bool:

@@ -89,7 +89,7 @@ def test_the_choice_follows_the_surroundings(name):
     assert replacements(function, *ARGUMENTS) == expected
 
 
-@pytest.mark.parametrize("name", ["inference", "float32", "one-hot", "split-classes"])
+@pytest.mark.parametrize("name", ["inference", "float32", "packed"])
 def test_what_cannot_gain_lowers_to_the_very_same_program(name):
     step = MODELS[name].step()
     assert program(step.optimized()) == program(step)

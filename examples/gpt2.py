@@ -74,10 +74,15 @@ class Block(nn.Module):
 class GPT2(nn.Module):
     config: Config
 
-    @nn.compact
     def __call__(self, tokens: Array) -> Array:
         """The mean loss of predicting each token from those before it."""
-        config, inputs = self.config, tokens[:, :-1]
+        h, classifier = self.last_layer(tokens[:, :-1])
+        return self.config.functions.cross_entropy(h, classifier, tokens[:, 1:]).mean()
+
+    @nn.compact
+    def last_layer(self, inputs: Array) -> tuple[Array, Array]:
+        """The last hidden state and the classifier, whose product is the logits."""
+        config = self.config
         words = nn.Embed(config.vocabulary, config.width, dtype=config.dtype, name="wte")
         places = nn.Embed(config.positions, config.width, dtype=config.dtype, name="wpe")
         h = words(inputs) + places(jnp.arange(inputs.shape[1]))
@@ -85,8 +90,23 @@ class GPT2(nn.Module):
             Block, variable_axes={"params": 0}, split_rngs={"params": True}, length=config.layers
         )
         h, _ = blocks(config, name="h")(h, None)
-        h, classifier = _layer_norm(config, "ln_f")(h), words.embedding.astype(config.dtype).T
-        return config.functions.cross_entropy(h, classifier, tokens[:, 1:]).mean()
+        return _layer_norm(config, "ln_f")(h), words.embedding.astype(config.dtype).T
+
+
+def distillation_loss(
+    student: GPT2, teacher: GPT2, variables: Any, tokens: Array, teacher_variables: Any
+) -> Array:
+    """The divergence from the teacher at a temperature of 2, plus the loss of the text itself."""
+
+    def logits(model: GPT2, variables: Any) -> Array:
+        h, classifier = model.apply(variables, tokens[:, :-1], method=GPT2.last_layer)
+        return (h @ classifier).astype(jnp.float32)
+
+    own, target = logits(student, variables), logits(teacher, teacher_variables)
+    soft_targets = jax.lax.stop_gradient(jax.nn.softmax(target / 2))
+    divergence = optax.kl_divergence(jax.nn.log_softmax(own / 2), soft_targets)
+    of_text = optax.softmax_cross_entropy_with_integer_labels(own, tokens[:, 1:])
+    return (4 * divergence + of_text / 2).mean()
 
 
 def from_hugging_face(tensors: Mapping[str, np.ndarray], layers: int) -> dict[str, Any]:

@@ -10,6 +10,8 @@ import pytest
 
 import jaxacts
 from examples import digits, gpt2
+from jaxacts._src.rewrite.head import pattern
+from jaxacts._src.rewrite.plan import Plan
 from tests.support.tools import normal
 
 
@@ -44,10 +46,11 @@ def test_the_demo_trains_on_the_kernels(implementation):
     assert ours.accuracy >= digits.train(jax.nn.mish, 0, 4, print).accuracy - 0.005 > 0.9
 
 
-@pytest.mark.kernels
-@pytest.mark.exhaustive
-def test_a_tiny_gpt2_agrees_with_jax_nn_and_optax(implementation):
-    tiny = {"vocabulary": 101, "positions": 16, "width": 16, "heads": 2, "layers": 2}
+TINY = {"vocabulary": 101, "positions": 16, "width": 16, "heads": 2, "layers": 2}
+TOKENS = np.random.default_rng(0).integers(101, size=(2, 13))
+
+
+def tiny_checkpoint():
     shapes = {
         "ln_1": 16,
         "ln_2": 16,
@@ -66,16 +69,31 @@ def test_a_tiny_gpt2_agrees_with_jax_nn_and_optax(implementation):
         name.replace("weight", "bias"): normal(w.shape[-1], scale=0.1)
         for name, w in tensors.items()
     }
-    variables, tokens = (
-        gpt2.from_hugging_face(tensors, 2),
-        np.random.default_rng(0).integers(101, size=(2, 13)),
-    )
+    return gpt2.from_hugging_face(tensors, 2)
+
+
+@pytest.mark.kernels
+def test_a_tiny_gpt2_agrees_with_jax_nn_and_optax(implementation):
+    variables, tokens = tiny_checkpoint(), TOKENS
     with jaxacts.options(implementation=implementation):
         ours, theirs = (
-            jax.jit(jax.value_and_grad(gpt2.GPT2(gpt2.Config(functions, **tiny)).apply))(
+            jax.jit(jax.value_and_grad(gpt2.GPT2(gpt2.Config(functions, **TINY)).apply))(
                 variables, tokens
             )
             for functions in (gpt2.JAXACTS, gpt2.JAX_NN)
         )
     assert optax.tree.norm(theirs[1]) > 0.1
+    assert max(map(gpt2.relative_distance, ours, theirs)) < 1e-4
+
+
+def test_optimize_takes_in_the_head_of_a_tiny_distillation(monkeypatch):
+    monkeypatch.setattr(pattern, "is_large", lambda matmul: matmul.classes == TINY["vocabulary"])
+    monkeypatch.setattr(Plan, "_objection", lambda _, o, *__: "" if o.candidate.flops else "no")
+    model, student = gpt2.GPT2(gpt2.Config(gpt2.JAX_NN, **TINY)), tiny_checkpoint()
+    loss = partial(gpt2.distillation_loss, model, model)
+    arguments = student, TOKENS, jax.tree.map(np.flip, student)
+    assert "linear_kl_divergence" in jaxacts.explain(loss, *arguments)[-1].replacement
+    ours, theirs = (
+        jax.jit(jax.value_and_grad(f))(*arguments) for f in (jaxacts.optimize(loss), loss)
+    )
     assert max(map(gpt2.relative_distance, ours, theirs)) < 1e-4

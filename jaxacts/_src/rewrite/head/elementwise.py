@@ -70,6 +70,8 @@ def _pointwise(node: Node, *operands: Expression) -> Expression:
         return lazy.where(operands[0], operands[2], operands[1])
     if node.name == "stop_gradient":
         return lazy.stopped(operands[0])
+    if node.name == "mul" and is_float(node.output.aval):
+        return lazy.multiply(*operands)
     if node.name != "convert_element_type":
         return lazy.apply(_FUNCTIONS[node.name], *operands)
     dtype = node.output.aval.dtype

@@ -150,6 +150,13 @@ class Form:
         weights = {monomial.weight for monomial in self.terms}
         return weights if len(weights) == 1 else set()
 
+    @property
+    def is_positive(self) -> bool:
+        """Whether it is a sum of weights with positive factors, and no less than 0 outside."""
+        are_weights = all(each == Monomial(each.weight) != ONE for each in self.terms)
+        outside = (each for each in self.outside.values() if not lazy.equals(each, 0))
+        return are_weights and all(map(lazy.is_positive, (*self.terms.values(), *outside)))
+
     def affine(self) -> tuple[Factor, float, Expression]:
         """G, a and r, if this is a · G + r with a known, positive a."""
         gaps = [monomial for monomial in self.terms if monomial != ONE]

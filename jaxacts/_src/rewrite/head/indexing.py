@@ -58,7 +58,8 @@ def _row_places(node: Node, axis: int) -> list[int]:
             places[own] = _counted_axis(View.of(part))
     rows = [own for own, n in enumerate(operand.shape) if n != 1 and own != axis]
     found = [places.get(own) for own in rows]
-    require(set(found) == {place for place, n in enumerate(indices.shape[:-1]) if n != 1})
+    long = {place for place, n in enumerate(indices.shape[:-1]) if n != 1}
+    require(set(found) == long and len(found) == len(long))
     require([operand.shape[own] for own in rows] == [indices.shape[place] for place in found])  # type: ignore[index]
     return found  # type: ignore[return-value]
 

@@ -105,7 +105,9 @@ class Reader:
         elif node.name in MOVES:
             self.forms[node.output] = self._moved(node, met[0])
         elif node.name in ("reduce_sum", "reduce_max", "argmax"):
-            self.define(node.output, self._reduced(node, as_form(met[0])))
+            self.define(node.output, self._reduced(node, as_form(met[0]), node.params["axes"]))
+        elif node.name == "dot_general":
+            self.define(node.output, self._contracted(node, frame.axis))
         elif node.name == "gather":
             self.operands.append(node.inputs[1])
             self.define(node.output, indexing.picked(node, as_form(met[0]), self.reductions))
@@ -175,33 +177,34 @@ class Reader:
             form = form.masked(Mask(None, length=classes), 0.0)
         return form._replace(frame=form.frame.then(move, classes), filler=move.of_rows(form.filler))
 
-    def _reduced(self, node: Node, form: Form) -> Expression:
-        frame, axes = form.frame, tuple(map(int, node.params["axes"]))
+    def _contracted(self, node: Node, axis: int) -> Expression:
+        """An einsum such as "btv,btv->bt" is the sum of a product."""
+        (summed, other_summed), (kept, other_kept) = node.params["dimension_numbers"]
+        require(node.inputs[0].shape == node.inputs[1].shape)
+        require(list(summed) == list(other_summed) and list(kept) == list(other_kept) == sorted(kept))
+        require(len(summed) + len(kept) == len(node.inputs[0].shape))
+        first, second = (as_form(self.describe(value, axis)) for value in node.inputs)
+        return self._reduced(node, first.times(second), summed)
+
+    def _reduced(self, node: Node, form: Form, axes: Sequence[int]) -> Expression:
+        frame, axes = form.frame, tuple(map(int, axes))
         assert frame is not None
         require(frame.axis in axes)
-        finish: Any
-        if node.name == "reduce_sum":
-            per_row, finish = self.reductions.sum(form), jnp.sum
+        is_sum = node.name not in ("reduce_max", "argmax")
+        if is_sum:
+            number = self.reductions.sum(form)
         elif node.name == "reduce_max":
-            per_row, finish = self.reductions.max(form, is_live=node.output in self.live), jnp.max
+            number = self.reductions.max(form, is_live=node.output in self.live)
         else:
-            per_row, finish = self.reductions.argmax(form), jnp.max
+            number = self.reductions.argmax(form)
 
         def result(array: Any) -> Any:
             array = filled(jnp.asarray(array), frame.rows)
-            return jnp.squeeze(array, axes) if len(axes) == 1 else finish(array, axes)
+            if len(axes) == 1:
+                return jnp.squeeze(array, axes)
+            return array.sum(axes) if is_sum else array.max(axes)
 
-        return Lazy(result, (per_row,), self._is_sum_of_weights(node, form))
-
-    def _is_sum_of_weights(self, node: Node, form: Form) -> bool:
-        terms = [
-            *form.terms.items(),
-            *((None, c) for c in form.outside.values() if not lazy.equals(c, 0)),
-        ]
-        return node.name == "reduce_sum" and all(
-            lazy.is_positive(c) and (m is None or (m.weight and not (m.gap or m.labels)))
-            for m, c in terms
-        )
+        return Lazy(result, (number,), is_sum and form.is_positive)
 
     def describe(self, value: Value, axis: int) -> Described:
         """For an array whose classes lie along this axis."""

@@ -98,7 +98,9 @@ LOSSES = {
     "mapped indexing": jax.vmap(jax.vmap(lambda z, y: -jax.nn.log_softmax(z)[y])),
     "one_hot": lambda z, y: -(jax.nn.log_softmax(z) * one_hot(z, y)).sum(-1),
     "where": lambda z, y: -jnp.where(one_hot(z, y) > 0, jax.nn.log_softmax(z), 0).sum(-1),
-    "einsum": lambda z, y: -jnp.einsum("btv,btv->bt", jax.nn.log_softmax(z), one_hot(z, y) * (y > 1)[..., None]),
+    "einsum": lambda z, y: (
+        -jnp.einsum("btv,btv->bt", jax.nn.log_softmax(z), one_hot(z, y) * (y > 1)[..., None])
+    ),
     "logsumexp": lambda z, y: jax.nn.logsumexp(z, -1) - take(z, y),
     "by hand": by_hand,
     "optax": optax.softmax_cross_entropy_with_integer_labels,

@@ -181,7 +181,9 @@ class Reader:
         """An einsum such as "btv,btv->bt" is the sum of a product."""
         (summed, other_summed), (kept, other_kept) = node.params["dimension_numbers"]
         require(node.inputs[0].shape == node.inputs[1].shape)
-        require(list(summed) == list(other_summed) and list(kept) == list(other_kept) == sorted(kept))
+        require(
+            list(summed) == list(other_summed) and list(kept) == list(other_kept) == sorted(kept)
+        )
         require(len(summed) + len(kept) == len(node.inputs[0].shape))
         first, second = (as_form(self.describe(value, axis)) for value in node.inputs)
         return self._reduced(node, first.times(second), summed)

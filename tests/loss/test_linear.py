@@ -75,7 +75,7 @@ def test_ignored_and_hidden_rows(implementation):
     x, weights, bias, _ = problem((4,), 6, 50)
     labels, dloss = np.array([3, -100, 50, -7]), np.array([1.0, 1, 0, 0])
     f = with_bias(labels, chunk_size=16, ignore_index=-100, implementation=implementation)
-    value, *gradients = value_and_pullback(f)(dloss, x, weights, bias)
+    value, *gradients = jax.jit(value_and_pullback(f))(dloss, x, weights, bias)
     want = exact_results(np.eye(4)[0], x, weights, bias, np.full(4, 3))
     assert_close((value, *gradients), (want[0] * [1, 0, np.nan, np.nan], *want[1:]), rtol=1e-11)
 

@@ -67,7 +67,7 @@ def test_infinite_and_extreme_logits(implementation):
     labels, ones = np.array([1, 1, 3]), np.ones(3, np.float32)
     for rows, options in ((2, {}), (2, {"label_smoothing": 0.2}), (3, {"softcap": 5})):
         f = partial(loss, labels=labels[:rows], implementation=implementation, **options)
-        got = value_and_pullback(f)(ones[:rows], x[:rows])
+        got = jax.jit(value_and_pullback(f))(ones[:rows], x[:rows])
         exact.check_loss(
             x.dtype, got, exact.label_loss(x[:rows], labels[:rows], **options), ones[:rows]
         )
@@ -85,8 +85,13 @@ def test_agrees_with_pytorch(implementation):
         ),
         "soft": partial(jaxacts.softmax_cross_entropy, labels=np.array(stored["targets"])),
     }
-    for name, function in functions.items():
-        got = value_and_pullback(partial(function, implementation=implementation))(dloss, x)
+    steps = {
+        n: value_and_pullback(partial(f, implementation=implementation))
+        for n, f in functions.items()
+    }
+    for name, got in jax.jit(lambda *a: {n: step(*a) for n, step in steps.items()})(
+        dloss, x
+    ).items():
         assert_close(got, tuple(map(np.array, stored[name])), rtol=1e-13, atol=1e-14)
 
 
@@ -99,7 +104,9 @@ def test_a_confident_row_keeps_its_digits(classes, axis, dtype, implementation):
     x[np.arange(4), labels] += leads
     others = (classes - 1) * np.exp(-exact.wide(leads))
     f = partial(loss, labels=labels, axis=axis, implementation=implementation)
-    value, gradient = value_and_pullback(f)(wide_like(np.ones(4), dtype), np.moveaxis(x, 1, axis))
+    value, gradient = jax.jit(value_and_pullback(f))(
+        wide_like(np.ones(4), dtype), np.moveaxis(x, 1, axis)
+    )
     at_label = widen(np.moveaxis(np.asarray(gradient), axis, 1)[np.arange(4), labels])
     bound = 32 * (1 + leads) * (2.0**-52 if dtype == np.float64 else 2.0**-23)
     assert np.all(np.abs(widen(value) / np.log1p(others) - 1) <= bound)

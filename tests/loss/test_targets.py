@@ -120,7 +120,7 @@ SPECIAL = np.array(
 @pytest.mark.leaves_out("cpu")
 def test_logsumexp_takes_what_jax_nn_takes(a, arguments, implementation):
     with jaxacts.options(implementation=implementation):
-        got = jaxacts.logsumexp(a, **arguments)
-    want = jax.nn.logsumexp(a, **arguments)
+        both = jaxacts.logsumexp, jax.nn.logsumexp
+        got, want = jax.jit(lambda a: [f(a, **arguments) for f in both])(a)
     for ours, theirs in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6, strict=True)

@@ -112,4 +112,4 @@ def test_transforms(function, transform, implementation):
 def test_the_curvature_of_a_confident_row():
     loss = partial(jaxacts.softmax_cross_entropy_with_integer_labels, labels=0)
     want = np.exp(-40) * np.array([[1, -1], [-1, 1]])
-    assert_close(jax.hessian(loss)(jnp.array([40.0, 0], jnp.float32)), want, rtol=1e-5, atol=0)
+    assert_close(jax.jit(jax.hessian(loss))(np.array([40, 0], np.float32)), want, rtol=1e-5, atol=0)

@@ -25,7 +25,7 @@ def seconds(layers: int, *, optimized: bool) -> float:
 def main() -> None:
     arguments, rows = report.parser(__doc__).parse_args(), []
     for layers in (8, 16, 32):
-        runs = [[seconds(layers, optimized=o) for o in (False, True)] for _ in range(3)]
+        runs = [[seconds(layers, optimized=o) for o in (False, True)] for _ in range(5)]
         plain, ours = map(min, zip(*runs, strict=True))
         rows.append([layers, f"{plain:.2f}", f"{ours:.2f}", f"{ours / plain:.2f}"])
     header = ["Layers", "Original, seconds", "Optimized, seconds", "Ratio"]

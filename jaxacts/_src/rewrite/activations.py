@@ -188,10 +188,11 @@ def _forms(call: _Call, around: Surroundings, *, is_kernel: bool) -> Iterator[Ca
     found = "bias, " * (len(inputs) > len(arrays)) + "cast, " * is_cast + call.found
     compute, size = partial(_compute, call, operands, order), sum(x.bytes for x in arrays)
     make = partial(Candidate, found, (y,), inputs, compute, call.name, call.keywords)
+    is_split = any(around.may_be_split(y, axis) for axis in range(len(y.shape)))
     if is_kernel:
         # It cannot read an array that lies in another order without a copy.
         moves = sum(4 * each.bytes for each in arrays[1:] if around.memory_order(each) != order)
-        twins = tuple(_apart(*arrays)) if len(arrays) == 2 else ()
+        twins = tuple(_apart(arrays[0], arrays[1], is_split)) if len(arrays) == 2 else ()
         make = partial(make, is_kernel=True, moves=moves, companions=twins)
     else:
         make = partial(make, moves=size)  # For its barriers, or to pack the mask.
@@ -204,8 +205,8 @@ def _forms(call: _Call, around: Surroundings, *, is_kernel: bool) -> Iterator[Ca
     fits = not bits or _can_pack(arrays[0], y, order[-1], around)
     if is_wanted and fits and (call.is_unit or definition.is_invertible(dtype)):
         extra = y.bytes * call.is_unit + bits * y.bytes // (8 * dtype.itemsize)
-        # Only a gate that is an array of its own is overwritten by what is kept of it.
-        working = y.bytes if call.is_unit and len(arrays) == 1 else 0
+        # A kernel overwrites only an array of its own, and only on one device.
+        working = size if is_split else y.bytes * (call.is_unit and len(arrays) == 1)
         yield make(save="output", keeps=(y,), extra=extra, working=working)
         if save:
             return
@@ -219,13 +220,13 @@ def _can_pack(x: Value, y: Value, axis: int, around: Surroundings) -> bool:
     return around.can_pack_bits(y, min(axis - (len(x.shape) - len(y.shape)), len(y.shape) - 1))
 
 
-def _apart(gate: Value, up: Value) -> Iterator[Candidate]:
+def _apart(gate: Value, up: Value, is_split: bool) -> Iterator[Candidate]:
     """If XLA merged the two matmuls, it would copy their halves out and join their gradients."""
     if twin := neighbours.twin_matmul(gate, up):
         node, side = twin
         shared, own = node.inputs[side], node.inputs[1 - side]
         product = _matmul_apart(tuple(node.params.items()), side)
-        moves = -2 * up.bytes if own.bytes <= _MERGED_WEIGHTS else 0
+        moves = -2 * up.bytes if own.bytes <= _MERGED_WEIGHTS and not is_split else 0
         yield Candidate("matmul", (node.output,), {"x": shared, "w": own}, product, moves=moves)
 
 

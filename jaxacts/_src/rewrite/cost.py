@@ -51,6 +51,7 @@ class Ledger:
     def __init__(self, around: Surroundings) -> None:
         self._around = around
         self._keeper, self._trips = around.context.keeper, around.context.trips
+        self._recomputed: dict[Value, bool] = {}
         self.readers: Counter[Value] = Counter()
         costs, nodes = [Cost()], around.graph.nodes
         costs += self._count((v for node in nodes for v in self._needs(node)), 1, self.readers)
@@ -75,6 +76,11 @@ class Ledger:
         return node.variables
 
     def _is_recomputed(self, value: Value) -> bool:
+        if value not in self._recomputed:
+            self._recomputed[value] = self._would_recompute(value)
+        return self._recomputed[value]
+
+    def _would_recompute(self, value: Value) -> bool:
         if (node := value.producer) is None or self._keeper is Keeper.STACK:
             return False
         if self._keeper is not Keeper.XLA:

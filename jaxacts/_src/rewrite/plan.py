@@ -82,6 +82,7 @@ class Plan:
             return 2, cost.score
 
         taken: set[Node] = set()
+        errors: dict[Any, str] = {}  # Equal layers are checked once.
         # The layers of an unrolled model take turns with one piece of working memory.
         alike = Counter(map(_kind, options))
         options = [
@@ -94,7 +95,9 @@ class Plan:
             if not taken.isdisjoint(option.replacement.nodes):
                 continue
             objection = option.objection or self._objection(option, allowance)
-            if objection := objection or option.replacement.type_error():
+            if not objection and (key := option.replacement.signature) not in errors:
+                errors[key] = option.replacement.type_error()
+            if objection := objection or errors[key]:
                 refused.append(option._replace(objection=objection))
             else:
                 self.chosen.append(option)

@@ -98,6 +98,13 @@ class Replacement:
                 own.add(node)
         return sorted(own, key=lambda node: node.index), list(found - own)
 
+    @property
+    def signature(self) -> tuple[Any, ...]:
+        candidate, types = self.candidate, [value.aval for value in (*self.reads, *self.outputs)]
+        nodes = [(node.name, node.output.shape) for node in self.nodes]
+        call = candidate.call, repr(candidate.keywords), candidate.save, self.implementation
+        return *call, *types, *nodes
+
     def type_error(self) -> str:
         """Why the results' whole types would differ from the original's, if they would."""
         try:

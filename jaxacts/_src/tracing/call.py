@@ -49,7 +49,9 @@ def _exchange(found: list[stores.Store], old: list[Any], new: list[Any]) -> None
 
 def _rules(equations: Any, seen: set[int]) -> Iterator[Any]:
     for equation in equations:
-        params = internals.describe(equation.primitive, equation.params).params
+        name, params = internals.describe(equation.primitive, equation.params)
+        if name == "custom_jvp_call" and internals.is_rule_of_rows(params):
+            continue
         yield from internals.rules(params)
         for body in map(internals.open_jaxpr, internals.bodies(params)):
             if id(body) not in seen:

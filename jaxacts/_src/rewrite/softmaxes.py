@@ -177,7 +177,8 @@ def _softmaxes(node: Node, around: Surroundings) -> Iterator[Candidate]:
             working = 0 if candidate.save == "output" else y.bytes
             compute = partial(_compute, rows, order, dtype)
             yield replace(candidate, compute=compute, is_kernel=True, working=working)
-        yield replace(candidate, working=y.bytes)
+        # XLA would have left the cast to the matmul that reads y.
+        yield replace(candidate, working=y.bytes, moves=2 * y.bytes * (y is not node.output))
 
     save, flags = around.settings(node).save, tuple(inputs.values())[1:]
     is_safe = rows.name == "softmax" and y.aval.dtype.itemsize == 2 and _is_kept_by_product(y)

@@ -4,6 +4,7 @@ It checks that every MLP's activation is replaced and that the gradients agree, 
 a training step for an H100. It needs transformers 4, the last version with Flax models.
 """
 
+import argparse
 import sys
 from typing import Any, NamedTuple
 
@@ -77,8 +78,8 @@ def gradient_error(step: Step) -> float:
 
 
 def main() -> None:
-    parser = report.parser(__doc__)
-    arguments, rows, failures = parser.parse_args(), [], []
+    argparse.ArgumentParser(description=__doc__).parse_args()
+    rows, failures = [], []
     for name, architecture in ARCHITECTURES.items():
         step = step_of(architecture, small=False)
         places = jaxacts.explain(step.loss, *step.arguments)
@@ -90,7 +91,7 @@ def main() -> None:
         if found < LAYERS or not error < TOLERANCE or after.scratch >= before.scratch:
             failures.append(name)
     header = ["Scratch, MiB / kernels / MiB moved", "Gradient error", "original", "optimized"]
-    report.show(report.table(header, rows), "optimize.md", "hugging-face", arguments.update_docs)
+    print(report.table(header, rows))
     if failures:
         sys.exit(f"An activation was missed, a gradient differs or scratch grew in: {failures}")
 

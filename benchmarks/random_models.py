@@ -5,6 +5,7 @@ collective. The command fails if either grows by more than 5%. A model whose pro
 `optimize` leaves exactly as it was is only lowered.
 """
 
+import argparse
 import sys
 
 import jax
@@ -18,7 +19,7 @@ TOLERATED = 1.05
 
 
 def main() -> None:
-    parser = report.parser(__doc__)
+    parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
         "--seeds", type=int, nargs="+", default=range(200), help="default: 0 to 199"
     )
@@ -51,9 +52,7 @@ def main() -> None:
         "Above 1.05",
     ]
     gained = f"Models that gained a collective: {sum(each.collectives > 0 for each in outcomes)}."
-    report.show(
-        f"{report.table(header, rows)}\n\n{gained}", "optimize.md", "random", arguments.update_docs
-    )
+    print(f"\n{report.table(header, rows)}\n\n{gained}")
     if any(each.exceeds(TOLERATED) for each in outcomes):
         sys.exit("optimize made a model worse.")
 

@@ -195,7 +195,11 @@ def _forms(call: _Call, around: Surroundings, *, is_kernel: bool) -> Iterator[Ca
         twins = tuple(_apart(arrays[0], arrays[1], is_split)) if len(arrays) == 2 else ()
         make = partial(make, is_kernel=True, moves=moves, companions=twins)
     else:
-        make = partial(make, moves=size)  # For its barriers, or to pack the mask.
+        # It packs its mask in a pass of its own, and XLA joins the gradients of slices in another.
+        slices = sum(
+            x.bytes for x in arrays if View.of(x).value.made_by("slice", "split", "gather")
+        )
+        make = partial(make, moves=size + 2 * slices)
 
     assert y.producer is not None
     save, dtype = around.settings(y.producer).save, y.aval.dtype

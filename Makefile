@@ -13,8 +13,8 @@ MAKEFLAGS += -j2
 # The newest JAX that the whole suite has passed on. Flax can lag behind a new release.
 JAX_VERSION ?= <=0.12.1
 
-# With a GPU: build for that card, and install CUDA JAX. Without: build for the H100, whose programs
-# the tests compile and inspect, and keep JAX from looking for a GPU.
+# With a GPU: build for that card, and install CUDA JAX. Without: build the H100's PTX, which the
+# emulator runs and the tests assemble and inspect, and keep JAX from looking for a GPU.
 CAPABILITIES := $(shell nvidia-smi --query-gpu=compute_cap --format=csv,noheader 2>/dev/null | grep -E '^ *[0-9]+\.[0-9]+' | tr -d '. ' | sort -u | paste -sd';')
 ifneq ($(CAPABILITIES),)
   # Drivers from 610 on print "CUDA UMD Version", and earlier ones "CUDA Version".
@@ -24,24 +24,31 @@ ifneq ($(CAPABILITIES),)
   ARCHITECTURES ?= $(CAPABILITIES);90
   JAX := jax[cuda$(CUDA_MAJOR)]$(JAX_VERSION)
 else
-  ARCHITECTURES ?= 90
+  ARCHITECTURES ?= 90-virtual
   JAX := jax$(JAX_VERSION)
   export JAX_PLATFORMS ?= cpu
+  DEMO = $(if $(filter 1,$(EMULATOR)),--implementation emulator)
 endif
 
+# The emulator needs nvcc, which needs Linux.
+EMULATOR := $(if $(filter Linux,$(shell uname)),1,0)
+# Another value of JAXACTS_ALL_MACHINES makes another name, and so a new build.
+BUILT := $(VENV)/has-build$(strip $(JAXACTS_ALL_MACHINES))
 NATIVE := $(shell find cmake cpu cuda ffi ops emulator -type f) CMakeLists.txt
 CXX_SOURCES = $(shell find cpu cuda emulator ffi ops tests -name '*.h' -o -name '*.cc' -o -name '*.cu')
 EXTRA = $(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['optional-dependencies']['$(1)'], sep='\n')"
 
-.PHONY: random-models hugging-face tracing-time test-quick test-all check-recipe check-barriers check-arm
+.PHONY: random-models hugging-face tracing-time test-quick test-all check-recipe check-barriers check-arm check-ptx
 .PHONY: demo test lint format build coefficients accuracy memory models machine-code xla-output speed gpu-check docs check-install
 
 demo: build
-	$(BIN)/python -m examples.digits
+	$(BIN)/python -m examples.digits $(DEMO)
 
-test-quick: SELECTION = -m 'not slow and not exhaustive' --implementations=cpu --ignore=tests/native
-test: SELECTION = --sample
-test test-quick test-all: build $(VENV)/has-test $(VENV)/has-plugin
+test-quick: SELECTION = -m 'not slow' --implementations=cpu --ignore=tests/native
+check-barriers: SELECTION = tests/native/test_emulator.py -k barrier
+test-all: SELECTION = --large-arrays
+test test-all: $(VENV)/has-machine-code
+test test-quick test-all check-barriers: build $(VENV)/has-test $(VENV)/has-plugin
 	$(BIN)/python -m pytest -n auto --maxprocesses=8 --dist=worksteal -q $(SELECTION) $(TESTS)
 
 lint: $(VENV)/has-lint
@@ -78,8 +85,8 @@ docs: build $(VENV)/has-test
 check-recipe: $(VENV)/has-test
 	$(BIN)/python -m scripts.check_recipe
 
-check-barriers: $(VENV)/has-test
-	$(BIN)/python -m scripts.check_barriers
+check-ptx: $(VENV)/has-test
+	$(BIN)/python -m scripts.check_ptx $(ARGS)
 
 check-arm: build $(VENV)/has-test
 	$(BIN)/python -m scripts.check_arm $(ARGS)
@@ -91,7 +98,7 @@ check-install:
 gpu-check:
 	$(PYTHON) -m benchmarks.gpu_check $(ARGS)
 
-build: $(VENV)/has-build $(VENV)/has-examples
+build: $(BUILT) $(VENV)/has-examples
 
 $(VENV)/has-test $(VENV)/has-lint: | $(VENV)/has-examples
 $(VENV)/has-plugin: | $(VENV)/has-test
@@ -105,10 +112,15 @@ $(VENV)/has-tools: build_backend.py
 	test -z "$$(cat $@.txt)" || $(INSTALL) -r $@.txt
 	touch $@
 
-$(VENV)/has-build: $(VENV)/has-tools $(NATIVE) pyproject.toml
-	echo "Compiling the kernels. The first time, this takes five to ten minutes on two cores."
-	JAXACTS_EMULATOR=1 $(INSTALL) --no-build-isolation --no-deps -e . \
+$(BUILT): $(VENV)/has-tools $(NATIVE) pyproject.toml
+	echo "Compiling the kernels. The first time, this takes two to four minutes on two cores."
+	rm -f $(VENV)/has-build*
+	JAXACTS_EMULATOR=$(EMULATOR) $(INSTALL) --no-build-isolation --no-deps -e . \
 	  -C 'build-dir=$(abspath $(VENV))/build' -C 'cmake.define.CMAKE_CUDA_ARCHITECTURES=$(ARCHITECTURES)'
+	touch $@
+
+$(VENV)/has-machine-code: $(BUILT) $(VENV)/has-test
+	$(BIN)/python -m devtools.sass.binaries
 	touch $@
 
 # XLA's GPU compiler, which also runs without a GPU. It must match jaxlib.

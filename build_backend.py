@@ -11,7 +11,12 @@ from scikit_build_core import build
 from scikit_build_core.build import *  # noqa: F403
 
 _TOOLKIT = ["cuda-nvcc", "cuda-runtime", "cuda-cccl", "cuda-crt", "nvvm"]
-_DEFAULTS = {"JAXACTS_CUDA": True, "JAXACTS_EMULATOR": False}
+_DEFAULTS = {
+    "JAXACTS_CUDA": True,
+    "JAXACTS_CPU": True,
+    "JAXACTS_EMULATOR": False,
+    "JAXACTS_ALL_MACHINES": False,
+}
 
 
 def _is_on(variable: str) -> bool:
@@ -43,8 +48,12 @@ def _machine_nvcc() -> str | None:
     return None
 
 
+def _builds_cuda() -> bool:
+    return _is_on("JAXACTS_CUDA") and sys.platform == "linux"
+
+
 def _needs_nvcc() -> bool:
-    return _is_on("JAXACTS_CUDA") and sys.platform == "linux" and not os.environ.get("CUDACXX")
+    return _builds_cuda() and not os.environ.get("CUDACXX")
 
 
 def compiler_requirements() -> list[str]:
@@ -57,6 +66,11 @@ def _set_variables() -> None:
     """CMake reads these, and lets a user's -D options beat those that name the compiler."""
     for variable in _DEFAULTS:
         os.environ[variable] = "ON" if _is_on(variable) else "OFF"
+    if _is_on("JAXACTS_EMULATOR") and not _builds_cuda():
+        sys.exit(
+            "jaxacts: JAXACTS_EMULATOR=1 runs what nvcc compiles, so it needs a build with CUDA: "
+            "on Linux, and without JAXACTS_CUDA=0. It needs no GPU."
+        )
     if not _needs_nvcc():
         return
     if nvcc := _machine_nvcc():

@@ -11,7 +11,7 @@ from functools import partial
 
 import jaxacts
 from devtools import report
-from devtools.sass import elementwise, rows
+from devtools.sass import budgets, elementwise, rows
 from devtools.sass.elementwise import ElementwiseCounts
 from devtools.sass.listing import read_kernels
 
@@ -83,7 +83,7 @@ def instructions(counts: list[ElementwiseCounts]) -> str:
 
 
 def in_flight(counts: list[ElementwiseCounts]) -> str:
-    narrow = sorted((c for c in counts if c.kernel.dtype != "float64"), key=lambda c: c.kind)
+    narrow = sorted(counts, key=lambda c: c.kind)
     lines = []
     for kind, group in itertools.groupby(narrow, lambda c: c.kind):
         kernels = list(group)
@@ -123,6 +123,14 @@ def row_table(lengths: list[int], channels: list[tuple[int, int]]) -> str:
     return report.table(header, lines)
 
 
+def budget_table() -> str:
+    lines = []
+    for (call, length), both in itertools.groupby(budgets.count_spending(), lambda s: s[:2]):
+        cells = (cell for each in both for cell in (f"{each.instructions:.1f}", each.budget))
+        lines.append([call, f"{length:,}", *cells])
+    return report.table(["bfloat16", "length", "forward", "budget", "backward", "budget"], lines)
+
+
 def positive(text: str) -> int:
     if not 0 < int(text) <= 1 << 22:
         raise argparse.ArgumentTypeError(f"a length must be from 1 to {1 << 22}, not {text}")
@@ -151,6 +159,7 @@ def main() -> None:
     show(instructions(counts), section="instructions")
     show(in_flight(counts), section="in-flight")
     show(row_table(list(LENGTHS), list(CHANNELS)), section="rows")
+    show(budget_table(), section="budgets")
 
 
 if __name__ == "__main__":

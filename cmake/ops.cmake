@@ -9,6 +9,38 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 include_directories("${root}")
 
 set(ops_sources "${root}/ops/divisor.cc" "${root}/ops/kernel_table.cc")
-set(cuda_host_sources "${root}/cuda/map_grid.cc" "${root}/cuda/row_grid.cc" "${root}/cuda/table.cc")
 
-set(dtypes Bfloat16 Float16 Float32 Float64)
+find_program(ccache ccache)
+foreach(language CXX CUDA)
+  if(ccache AND NOT CMAKE_${language}_COMPILER_LAUNCHER)
+    set(CMAKE_${language}_COMPILER_LAUNCHER  # It needs these to cache what has a precompiled header.
+        "${CMAKE_COMMAND}" -E env CCACHE_SLOPPINESS=pch_defines,time_macros "${ccache}")
+  endif()
+endforeach()
+
+# See ops/family.h. SelfGated is in self_gated.h. The slowest to compile come first.
+if(NOT DEFINED JAXACTS_FAMILIES)
+  set(JAXACTS_FAMILIES
+      Softmax SelfGated LogitStatistics PiecewiseLinear Rectifiers Saturating Elementary)
+endif()
+list(JOIN JAXACTS_FAMILIES "Family, " names)
+file(CONFIGURE OUTPUT generated/family_names.h CONTENT "#define JAXACTS_FAMILY_NAMES ${names}Family\n")
+include_directories("${CMAKE_BINARY_DIR}/generated")
+
+# Gives a source for each family, which includes its header and then `kernels`.
+function(family_sources variable kernels)
+  cmake_path(GET kernels EXTENSION extension)
+  foreach(family IN LISTS JAXACTS_FAMILIES)
+    string(REGEX REPLACE "(.)([A-Z])" "\\1_\\2" name ${family})
+    string(TOLOWER ${name} name)
+    file(GLOB_RECURSE header RELATIVE "${root}" "${root}/ops/${name}.h")
+    set(source "${CMAKE_BINARY_DIR}/generated/${name}${extension}")
+    file(CONFIGURE OUTPUT "${source}" CONTENT [[
+#define JAXACTS_FAMILY ${family}Family
+#include "${header}"
+#include "${kernels}"
+]])
+    list(APPEND sources "${source}")
+  endforeach()
+  set(${variable} "${sources}" PARENT_SCOPE)
+endfunction()

@@ -26,7 +26,7 @@ class GeneralRows {
     } else {
       const Peak<T> peak = FindPeak();
       T weights[kKeepsWeights<Pass> ? kKeptSteps : 1];
-      const auto sums = Accumulate<typename Pass::Sums>(peak, weights);
+      const auto sums = Accumulate<typename Pass::Sums>(peak, weights, arrays);
       if constexpr (!Traits::kMaps) {
         pass_.Finish(peak, sums, arrays);
       } else if (kKeepsWeights<Pass> && uint64_t(steps_.count) <= kKeptSteps) {
@@ -51,14 +51,18 @@ class GeneralRows {
   }
 
   template <class Sums>
-  JAXACTS_OP Sums Accumulate(Peak<T> peak, T* weights) const {
+  JAXACTS_OP Sums Accumulate(Peak<T> peak, T* weights, const PerRowArrays<kDtype>& arrays) const {
+    Position<T> label{};
+    if constexpr (Traits::kSumsByLabel) label = arrays.Position(Pass::kLabels);
     const auto sum_of = [&](int64_t begin, int64_t end) JAXACTS_INLINED {
       Sums sums{};
       steps_.Read(begin, end, [&](int, int64_t step, Values in) JAXACTS_INLINED {
         steps_.PrefetchAhead(step);
-        const T weight = pass_.Weight(in.x, peak.x);
+        const T weight = pass_.Weight(in.x, pass_.Anchor(peak.x));
         if constexpr (kKeepsWeights<Pass>) weights[step % kKeptSteps] = weight;
-        pass_.Accumulate(sums, ElementOf(step, in, weight), peak);
+        RowElement<T> e = ElementOf(step, in, weight);
+        if constexpr (Traits::kSumsByLabel) e.is_label = e.position == label;
+        pass_.Accumulate(sums, e, peak);
       });
       return sums;
     };
@@ -77,7 +81,8 @@ class GeneralRows {
 
   template <class Row>
   JAXACTS_OP void Write(Row row, T peak) const {
-    WriteWith(row, [&](int64_t, T x) JAXACTS_INLINED { return pass_.Weight(x, peak); });
+    WriteWith(row,
+              [&](int64_t, T x) JAXACTS_INLINED { return pass_.Weight(x, pass_.Anchor(peak)); });
   }
 
   JAXACTS_OP RowElement<T> ElementOf(int64_t step, Values in, T weight) const {

@@ -1,21 +1,14 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
-#include "ops/kernel_table.h"
+#include "ops/family.h"
+#include "ops/kernel.h"
 
 namespace jaxacts {
 
-// kScalar holds the float64 kernels, which every other level shares.
-enum class Level { kScalar, kBaseline, kAvx2, kAvx512 };
+// Each is an instruction set. The baseline also holds the float64 kernels, which the others share.
+enum class Level { kBaseline, kAvx2, kAvx512 };
 
-template <Level kLevel>
+template <Level kLevel, Family kFamily>
 void AddCpuKernels(KernelTable& table);
-
-// The instruction sets that this processor has, best last. The best is in use at first.
-std::vector<std::string> AvailableLevels();
-std::string CurrentLevel();
-void UseLevel(const std::string& name);
 
 }  // namespace jaxacts

@@ -51,7 +51,7 @@ class SpanMapper {
   static constexpr int N = L::kCount, kBits = Traits::kMaskBits;
   // One vector's chain of dependent instructions is longer than a processor looks ahead. So several
   // are loaded before any is stored, which lets the compiler interleave them.
-  static constexpr int kWays = N >= 8 ? 4 : N >= 4 ? 2 : 1;
+  static constexpr int kWays = N == 1 || kIsFallback ? 1 : N >= 8 ? 4 : 2;
   // See cpu/tabulated.h.
   static constexpr bool kLooksUp = requires(Pass pass) { pass.f.inputs; };
 
@@ -145,10 +145,9 @@ class SpanMapper {
 };
 
 template <Dtype kDtype, class Pass>
-JAXACTS_OP void DrivePass(const Pass& pass, const MapWork& work, void* pool) {
-  DriveMap({SpanMapper<Pass, kDtype>::Run, &pass, sizeof(typename Lanes<kDtype>::Stored),
-            Pass::kSignature},
-           work, pool);
+JAXACTS_OP SpanKernel SpanKernelOf(const Pass& pass) {
+  return {SpanMapper<Pass, kDtype>::Run, &pass, sizeof(typename Lanes<kDtype>::Stored),
+          Pass::kSignature};
 }
 
 }  // namespace

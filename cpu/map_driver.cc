@@ -107,21 +107,8 @@ class Driver {
   void Run(const Span& span, int64_t length) const {
     const int64_t whole = length / kSpanStep * kSpanStep;
     if (whole > 0) kernel_.run(kernel_.pass, span, whole);
-    if (whole < length) Tail(After(span, whole), length - whole);
-  }
-
-  Span After(Span span, int64_t elements) const {
-    for (int h = 0; h < 2; ++h) {
-      span.x[h] = Advance(span.x[h], elements * size_);
-      span.dx[h] = Advance(span.dx[h], elements * size_);
-      span.columns[h] = Advance(span.columns[h], elements * wide_size_);
-      span.sums[h] = Advance(span.sums[h], elements * wide_size_);
-    }
-    span.dy = Advance(span.dy, elements * size_);
-    span.y = Advance(span.y, elements * size_);
-    span.kept = Advance(span.kept, elements * size_);
-    span.mask = Advance(span.mask, elements / 8 * kernel_.signature.mask_bits);
-    return span;
+    if (whole < length)
+      Tail(After(span, whole, size_, kernel_.signature.mask_bits), length - whole);
   }
 
   Span At(int64_t group, int64_t slot, int64_t row, int64_t column) const {
@@ -200,6 +187,21 @@ class Driver {
 };
 
 }  // namespace
+
+Span After(Span span, int64_t elements, int element_bytes, int mask_bits) {
+  const int wide_bytes = std::max(element_bytes, 4);
+  for (int h = 0; h < 2; ++h) {
+    span.x[h] = Advance(span.x[h], elements * element_bytes);
+    span.dx[h] = Advance(span.dx[h], elements * element_bytes);
+    span.columns[h] = Advance(span.columns[h], elements * wide_bytes);
+    span.sums[h] = Advance(span.sums[h], elements * wide_bytes);
+  }
+  span.dy = Advance(span.dy, elements * element_bytes);
+  span.y = Advance(span.y, elements * element_bytes);
+  span.kept = Advance(span.kept, elements * element_bytes);
+  span.mask = Advance(span.mask, elements / 8 * mask_bits);
+  return span;
+}
 
 void DriveMap(const SpanKernel& kernel, const MapWork& work, void* pool) {
   // A task's columns start on a byte of the mask.

@@ -16,6 +16,9 @@ struct Span {
   bool streams[2];
 };
 
+// The rest of a span, after a multiple of 8 elements.
+Span After(Span span, int64_t elements, int element_bytes, int mask_bits);
+
 struct SpanKernel {
   void (*run)(const void* pass, const Span& span, int64_t length);
   const void* pass;

@@ -1,7 +1,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
-#include "cpu/levels.h"
+#include "cpu/builds.h"
 #include "cpu/tables.h"
 #include "ffi/handlers.h"
 
@@ -9,7 +9,10 @@ namespace jaxacts {
 
 struct Host {
   using Binding = ffi::ThreadPool;
-  static void* Pointer(ffi::ThreadPool& pool) { return &pool; }
+  using Context = ffi::ThreadPool;
+  Context pool;
+
+  const char* Run(const Job& job) { return job(&pool); }
 };
 
 }  // namespace jaxacts
@@ -17,6 +20,7 @@ struct Host {
 NB_MODULE(_cpu, module) {
   jaxacts::BindHandlers<jaxacts::Host>(module);
   module.def("available_levels", jaxacts::AvailableLevels);
+  module.def("best_level", jaxacts::BestLevel);
   module.def("current_level", jaxacts::CurrentLevel);
   module.def("use_level", jaxacts::UseLevel);
   module.def("cached_tables", jaxacts::CachedTables);

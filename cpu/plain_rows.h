@@ -95,7 +95,7 @@ class PlainRow {
   template <class Sums>
   JAXACTS_OP Sums Accumulate(Peak<Vector> peak, Vector* weights) const {
     // The whole groups in [skipped, skipped + skip) cannot take the pass's shortcut, and come last.
-    constexpr bool kHasShortcut = requires { &Pass::AccumulateUnlabelled; };
+    constexpr bool kHasShortcut = Traits::kSumsByLabel;
     int64_t skipped = 0, skip = 0;
     if constexpr (kHasShortcut) {
       const bool is_finite = peak.x.lanes[0] < HUGE_VALF;
@@ -133,7 +133,9 @@ class PlainRow {
     Sums sums = NegativeZeros<Vector, Sums>();
     ForWays([&](int way) JAXACTS_INLINED {
       RowElement<Vector> e = elements[way];
-      e.weight = pass_.Weight(e.x, peak.x);
+      e.weight = pass_.Weight(e.x, pass_.Anchor(peak.x));
+      if constexpr (Traits::kSumsByLabel)
+        e.is_label = e.position == arrays_.Position(Pass::kLabels);
       if constexpr (kKeepsWeights<Pass>) weights[SlotOf(start) + way] = e.weight;
       pass_.Accumulate(sums, count < kGroup ? Admitting(Group::Last(count, way), e) : e, peak);
     });
@@ -149,8 +151,12 @@ class PlainRow {
   }
 
   static JAXACTS_OP RowElement<Vector> Admitting(Truths lanes, RowElement<Vector> e) {
-    return {Select(lanes, e.x, Vector(Pass::kExcludedX)), Select(lanes, e.second, Vector(0)),
-            Select(lanes, e.weight, Vector(0)), e.position, lanes};
+    return {Select(lanes, e.x, Vector(Pass::kExcludedX)),
+            Select(lanes, e.second, Vector(0)),
+            Select(lanes, e.weight, Vector(0)),
+            e.position,
+            lanes,
+            e.is_label};
   }
 
   // While this row's sums keep the processor busy, fetches its output and the next row's inputs.
@@ -195,7 +201,8 @@ class PlainRow {
 
   template <class Row>
   JAXACTS_OP void Write(Row row, Vector peak) const {
-    WriteWith(row, [&](int64_t, int, Vector x) JAXACTS_INLINED { return pass_.Weight(x, peak); });
+    WriteWith(row, [&](int64_t, int, Vector x)
+                       JAXACTS_INLINED { return pass_.Weight(x, pass_.Anchor(peak)); });
   }
 
   // Such as the row of a padding token.

@@ -21,7 +21,7 @@ class RowSteps {
   static constexpr int N = L::kCount;
 
  public:
-  static constexpr int kWays = N == 1 ? 1 : 4;
+  static constexpr int kWays = N == 1 || kIsFallback ? 1 : 4;
 
   struct Values {
     T x, second;

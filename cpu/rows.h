@@ -49,8 +49,9 @@ void SweepGeneralRows(const Pass& pass, const RowWork& shared_work, void* pool) 
 }
 
 template <Dtype kDtype, class Pass>
-void SweepRows(const Pass& pass, const RowWork& work, void* pool) {
-  if constexpr (kDtype != kFloat64) {
+void SweepRows(const void* erased, const RowWork& work, void* pool) {
+  const Pass& pass = *static_cast<const Pass*>(erased);
+  if constexpr (kDtype != kFloat64 && !kIsFallback && !Pass::kIsRetired) {
     if (PlainRow<Pass, kDtype>::Fits(work)) return SweepPlainRows<kDtype>(pass, work, pool);
   }
   SweepGeneralRows<kDtype>(pass, work, pool);

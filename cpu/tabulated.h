@@ -92,7 +92,7 @@ void DriveTabulated(const Pass& pass, const MapWork& work, void* pool) {
   const HeldTable table(F::kName, kWhat, kDtype, work.parameters);
   const float* entries = table.entries;
   const auto drive = [&](const auto& tabulated)
-                         JAXACTS_INLINED { DrivePass<kDtype>(tabulated, work, pool); };
+                         JAXACTS_INLINED { DriveMap(SpanKernelOf<kDtype>(tabulated), work, pool); };
   if constexpr (std::same_as<Pass, Forward<F>>) {
     drive(Forward<LookUp>{{entries}});
   } else if constexpr (std::same_as<Pass, ForwardWithMask<F>>) {

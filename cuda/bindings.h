@@ -2,10 +2,24 @@
 
 #include <bit>
 
+#include "cuda/launch.h"
 #include "cuda/planning.h"
 #include "ffi/handlers.h"
 
 namespace jaxacts {
+
+// CUDA loads a kernel when it is first launched, and may wait for the GPU to do so. If a collective
+// is running there and waits for this thread's later work, neither ever ends. So a call's kernels
+// are loaded before its program starts.
+inline const char* LoadKernels(const Job& job) {
+  LaunchContext context{.only_loads = true};
+  return job(&context);
+}
+
+inline const char* LaunchKernels(const Job& job, void* stream) {
+  LaunchContext context{.stream = stream};
+  return job(&context);
+}
 
 // What the CUDA module and the emulator both offer to Python.
 template <class Platform>

@@ -1,33 +1,39 @@
-// Every kernel of one dtype: JAXACTS_DTYPE.
-#include "cuda/kernels.h"
+// Every kernel of one family, JAXACTS_FAMILY, whose header comes before this file.
+#include "cuda/launch.h"
 #include "cuda/map.h"
 #include "cuda/rows.h"
 #include "ops/catalog.h"
 
 namespace jaxacts {
 
-template <Dtype kStored>
+template <Dtype kStored, class S>
 struct CudaBackend {
-  static constexpr Dtype kDtype = kStored;
-  using Stored = std::conditional_t<kIs16Bit<kDtype>,
-                                    std::conditional_t<kDtype == kBfloat16, __nv_bfloat16, __half>,
-                                    std::conditional_t<kDtype == kFloat32, float, double>>;
-  using Real = jaxacts::Real<Stored>;
+  static constexpr Dtype kDtype = kStored, kAccuracy = kStored;
+  using Real = jaxacts::Real<S>;
 
   template <class Pass>
-  static const char* Map(const Pass& pass, const MapWork& work, void* stream) {
-    return LaunchMap<Stored>(pass, work, stream);
+  static const char* Map(const Pass& pass, const MapWork& work, void* context) {
+    return LaunchMap(reinterpret_cast<const void*>(Elementwise<Pass, S>), MapShape<Pass, S>::kKind,
+                     &pass, work, context);
   }
 
   template <class Pass>
-  static const char* Rows(const Pass& pass, const RowWork& work, void* stream) {
-    return LaunchRows<Stored>(pass, work, stream);
+  static const char* Rows(const Pass& pass, const RowWork& work, void* context) {
+    using Singly = Strided<S, 1>;
+    using InPairs = Strided<S, sizeof(S) == 2 && Pass::kIsOftenStrided ? 2 : 1>;
+    using InPacks = std::conditional_t<kMovesInPacks<S>, Contiguous<S>, Singly>;
+    return LaunchRows({VariantOf<Pass, S, InPacks>(), VariantOf<Pass, S, InPairs>(),
+                       VariantOf<Pass, S, Singly>()},
+                      &pass, work, context);
   }
 };
 
 template <>
-void AddCudaKernels<JAXACTS_DTYPE>(KernelTable& table) {
-  AddKernels<CudaBackend<JAXACTS_DTYPE>>(table);
+void AddCudaKernels<Family::JAXACTS_FAMILY>(KernelTable& table) {
+  AddKernels<CudaBackend<kBfloat16, __nv_bfloat16>>(table, JAXACTS_FAMILY());
+  AddKernels<CudaBackend<kFloat16, __half>>(table, JAXACTS_FAMILY());
+  AddKernels<CudaBackend<kFloat32, float>>(table, JAXACTS_FAMILY());
+  AddKernels<CudaBackend<kFloat64, double>>(table, JAXACTS_FAMILY());
 }
 
 }  // namespace jaxacts

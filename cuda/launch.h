@@ -1,24 +1,35 @@
+// The host's side of every kernel, whatever its pass.
 #pragma once
 
-#include <runtime.h>
+#include <initializer_list>
 
-#include <cstdint>
-#include <type_traits>
+#include "cuda/map_grid.h"
+#include "cuda/row_grid.h"
+#include "ops/family.h"
+#include "ops/kernel.h"
 
 namespace jaxacts {
 
-struct Blocks {
-  int64_t x;
-  int y = 1;
+// What a kernel's `run` is given.
+struct LaunchContext {
+  void* stream = nullptr;
+  bool only_loads = false;  // Every kernel that the call may need, and launches none.
 };
 
-// Returns null, or what went wrong.
-template <auto kKernel, bool kCooperative, class... Args>
-const char* Launch(Blocks blocks, int threads, void* stream, Args... args) {
-  static_assert(std::is_same_v<decltype(kKernel), void (*)(Args...)>);
-  if (blocks.x > INT32_MAX) return "the array needs more than 2^31 - 1 thread blocks";
-  const dim3 grid{unsigned(blocks.x), unsigned(blocks.y), 1};
-  return Enqueue<kKernel, kCooperative>(grid, unsigned(threads), stream, args...);
-}
+// A row pass has a kernel for each layout.
+struct RowVariant {
+  const void* kernel;
+  RowKind kind;
+};
+
+// These return null, or what went wrong. The first variant that fits the rows is launched.
+const char* LaunchMap(const void* kernel, MapKind kind, const void* pass, const MapWork& work,
+                      void* context);
+const char* LaunchRows(std::initializer_list<RowVariant> variants, const void* pass,
+                       const RowWork& work, void* context);
+
+// kernels.cu is compiled once for each of these.
+template <Family kFamily>
+void AddCudaKernels(KernelTable& table);
 
 }  // namespace jaxacts

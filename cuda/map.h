@@ -1,7 +1,6 @@
-// The launcher of every elementwise pass: plain, with a bias, gated or with a learned parameter.
+// The kernel of every elementwise pass: plain, with a bias, gated or with a learned parameter.
 #pragma once
 
-#include "cuda/launch.h"
 #include "cuda/map_grid.h"
 #include "cuda/pack.h"
 #include "ops/indexing.h"
@@ -191,24 +190,25 @@ class Mapper {
 template <class Pass, class S>
 struct MapShape {
   using Traits = MapTraits<Pass::kSignature>;
-  using Packs = Mapper<Pass, S, kPerVector<S>>;
   static constexpr int kArraysRead = Traits::kArity + Traits::kBackward;
   // An SM needs 32 KB in flight: 32 bytes from each of four blocks' threads, or 48 from three's.
-  // float64 is bound by arithmetic, and gains nothing from a second place.
   // With a second result, two places would spill registers.
-  static constexpr int kBatch = sizeof(S) < 8 && kArraysRead < 3 && !Traits::kKeeps ? 2 : 1;
+  static constexpr int kBatch = kArraysRead < 3 && !Traits::kKeeps ? 2 : 1;
   // Tells ptxas how many registers it may take, so that it does not delay loads to save some.
-  static constexpr int kBlocksPerSm = Traits::kFlat || sizeof(S) == 8     ? 0
+  static constexpr int kBlocksPerSm = Traits::kFlat || !kMovesInPacks<S>  ? 0
                                       : kArraysRead == 3 && Traits::kSums ? 3
                                                                           : 4;
+  static constexpr MapKind kKind{kMovesInPacks<S> ? kPerVector<S> : 0, Traits::kFlat ? kBatch : 1,
+                                 Traits::kMasked, Traits::kSums,
+                                 !Traits::kFlat && !Traits::kHasColumns};
 };
 
 template <class Pass, class S>
 JAXACTS_OP void MapPacks(const Pass& pass, const MapWork& work, const MapGrid& grid) {
   using Shape = MapShape<Pass, S>;
-  constexpr int N = kPerVector<S>, kBatch = Shape::kBatch,
-                kLanesPerByte = Shape::Packs::kLanesPerByte;
-  typename Shape::Packs mapper(pass, work, threadIdx.x % kLanesPerByte * N);
+  using Packs = Mapper<Pass, S, kPerVector<S>>;
+  constexpr int N = kPerVector<S>, kBatch = Shape::kBatch, kLanesPerByte = Packs::kLanesPerByte;
+  Packs mapper(pass, work, threadIdx.x % kLanesPerByte * N);
   if constexpr (Shape::Traits::kFlat) {
     // A warp takes kBatch runs of 32 packs.
     const unsigned in_block = threadIdx.x + threadIdx.x / kWarp * kWarp * (kBatch - 1);
@@ -254,22 +254,10 @@ JAXACTS_OP void MapSingles(const Pass& pass, const MapWork& work, const MapGrid&
 template <class Pass, class S>
 __global__ void __launch_bounds__(kMaxMapThreads, MapShape<Pass, S>::kBlocksPerSm)
     Elementwise(const Pass pass, const MapWork work, const MapGrid grid) {
-  if (blockIdx.x < grid.pack_blocks) {
-    MapPacks<Pass, S>(pass, work, grid);
-  } else {
-    MapSingles<Pass, S>(pass, work, grid);
+  if constexpr (kMovesInPacks<S>) {
+    if (blockIdx.x < grid.pack_blocks) return MapPacks<Pass, S>(pass, work, grid);
   }
-}
-
-template <class S, class Pass>
-const char* LaunchMap(const Pass& pass, const MapWork& work, void* stream) {
-  using Shape = MapShape<Pass, S>;
-  using Traits = typename Shape::Traits;
-  const MapGrid grid =
-      PlanMap(work, {kPerVector<S>, Traits::kFlat ? Shape::kBatch : 1, Traits::kMasked,
-                     Traits::kSums, !Traits::kFlat && !Traits::kHasColumns});
-  return Launch<Elementwise<Pass, S>, Shape::Packs::kShuffles>({grid.blocks}, grid.threads, stream,
-                                                               pass, work, grid);
+  MapSingles<Pass, S>(pass, work, grid);
 }
 
 }  // namespace jaxacts

@@ -1,11 +1,13 @@
 #include "cuda/map_grid.h"
 
+#include <algorithm>
+
 namespace jaxacts {
 namespace {
 
 bool MapTakesPacks(const MapWork& work, int pack) {
   const bool one_row = work.groups * work.rows * work.halves * work.slots == 1;
-  return work.mask_run % 8 == 0 && (one_row || work.width % pack == 0) &&
+  return pack != 0 && work.mask_run % 8 == 0 && (one_row || work.width % pack == 0) &&
          AreAligned({work.x[0], work.x[1], work.dy, work.y, work.kept, work.dx[0], work.dx[1],
                      work.columns[0], work.columns[1], work.sums[0], work.sums[1]});
 }

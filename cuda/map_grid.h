@@ -33,7 +33,7 @@ struct MapGrid {
 };
 
 struct MapKind {
-  int pack;              // Elements in a pack.
+  int pack;              // Elements in a pack, or 0 if it takes only singles.
   int packs_per_thread;  // In one row.
   bool masked, sums;
   bool folds;  // Its threads walk down rows, but hold nothing that ties them to a column.

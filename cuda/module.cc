@@ -4,7 +4,11 @@ namespace jaxacts {
 
 struct Gpu {
   using Binding = ffi::PlatformStream<void*>;
-  static void* Pointer(void* stream) { return stream; }
+  using Context = void*;
+  Context stream;
+
+  static const char* Initialize(const Job& job) { return LoadKernels(job); }
+  const char* Run(const Job& job) const { return LaunchKernels(job, stream); }
 };
 
 }  // namespace jaxacts

@@ -1,10 +1,10 @@
 // Stored values in registers.
 #pragma once
 
-#include <runtime.h>
-
 #include <cstring>
 #include <type_traits>
+
+#include "cuda/device/instructions.h"
 
 namespace jaxacts {
 
@@ -14,6 +14,11 @@ using Real = std::conditional_t<std::is_same_v<S, double>, double, float>;
 
 template <class S>
 inline constexpr int kPerVector = 16 / sizeof(S);
+
+// float64 moves one value at a time. That is already 8 bytes, and its kernels take half as long to
+// build.
+template <class S>
+inline constexpr bool kMovesInPacks = sizeof(S) < 8;
 
 // N values that move as whole 16-byte vectors. They stay as they were loaded until they are used:
 // widening one would wait for its load, and two 16-bit values would no longer share a register.

@@ -1,7 +1,6 @@
 // What the host goes by when it plans a grid.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <initializer_list>
 
@@ -22,9 +21,9 @@ struct LaunchParameters {
 inline LaunchParameters launch_parameters;
 
 inline bool AreAligned(std::initializer_list<const void*> pointers) {
-  return std::all_of(pointers.begin(), pointers.end(), [](const void* pointer) {
-    return reinterpret_cast<uintptr_t>(pointer) % 16 == 0;
-  });
+  uintptr_t bits = 0;
+  for (const void* pointer : pointers) bits |= reinterpret_cast<uintptr_t>(pointer);
+  return bits % 16 == 0;
 }
 
 }  // namespace jaxacts

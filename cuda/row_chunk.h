@@ -14,6 +14,7 @@ struct RowContext {
   const RowGrid& grid;
   int64_t row;
   Layout layout;
+  int32_t label;  // For a pass that sums by it.
 };
 
 // Steps [first_step, first_step + kSteps), or those of them that the thread has. Element i of a
@@ -58,39 +59,56 @@ class RowChunk {
 
   template <class Finder>
   JAXACTS_OP void Raise(ByRow<Finder, kRows>& finders) const {
-    EachStep([&](int k) {
+    if constexpr (Values::kComparesPairs && !Pass::kNeedsSecondAtPeak) {
+      uint32_t pair = Values::Word(T(-kInfinity), T(-kInfinity));
+      EachStep([&](int k) { pair = x_[k].LargestPair(pair); });
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) {
-        finders.of[row].template Raise<kRows>(x_[k], kReadsSecond ? second_[k] : x_[k], row);
+      for (int half = 0; half < 2; ++half) {
+        Finder& finder = finders.of[half % kRows];
+        finder = finder.Merge({WidenHalf(pair, half, S())});
       }
-    });
+    } else {
+      EachStep([&](int k) {
+#pragma unroll
+        for (int row = 0; row < kRows; ++row) {
+          finders.of[row].template Raise<kRows>(x_[k], kReadsSecond ? second_[k] : x_[k], row);
+        }
+      });
+    }
   }
 
   // Weighs the elements too. Each pack is summed by itself, which keeps the rounding small.
   template <class Sums>
   JAXACTS_OP ByRow<Sums, kRows> Accumulate(const Peaks& peaks) {
     const auto none = ForEachRow<kRows>([](int) { return NoSums<T, Sums>(); });
+    const auto anchors = AnchorsAt(peaks);
     auto sums = none;
-    EachStep([&](int k) {
-      Weigh(k, peaks);
-      auto of_pack = none;
+    if constexpr (RowTraits<Pass>::kSumsByLabel) {
+      static_assert(kRows == 1);
+      AccumulateByLabel(sums.of[0], anchors);
+    } else {
+      EachStep([&](int k) {
+        Weigh(k, anchors);
+        auto of_pack = none;
 #pragma unroll
-      for (int i = 0; i < N; ++i) {
-        pass_.Accumulate(of_pack.of[i % kRows], Element(k, i), peaks.of[i % kRows]);
-      }
-      sums = AddSums<T>(sums, of_pack);
-    });
+        for (int i = 0; i < N; ++i) {
+          pass_.Accumulate(of_pack.of[i % kRows], Element(k, i), peaks.of[i % kRows]);
+        }
+        sums = AddSums<T>(sums, of_pack);
+      });
+    }
     return sums;
   }
 
   // With kWeighs, the chunk has not been accumulated and has no weights yet.
   template <bool kWeighs, class Row>
   JAXACTS_OP void Write(const ByRow<Row, kRows>& rows, const Peaks& peaks) {
+    const auto anchors = AnchorsAt(peaks);
     S* const array = static_cast<S*>(context_.work.out);
     S* out = layout_.Address(array, first_step_ + kFirstWhole);
     EachStep([&](int k) {
       if (k > kFirstWhole) out = layout_.NextStep(out);
-      if constexpr (kWeighs) Weigh(k, peaks);
+      if constexpr (kWeighs) Weigh(k, anchors);
       T results[N];
 #pragma unroll
       for (int i = 0; i < N; ++i) results[i] = pass_.Map(Element(k, i), rows.of[i % kRows]);
@@ -133,18 +151,52 @@ class RowChunk {
     return unsigned(excluded_ >> k * N) & ((1u << N) - 1);
   }
 
+  // Only a pass that sums by label asks whether an element is admitted, and not in this way.
   JAXACTS_OP RowElement<T> Element(int k, int i) const {
     const int first = IsEdge(k) ? layout_.EdgeFirst() : layout_.First(first_step_ + k);
-    const bool is_padding = IsEdge(k) && !layout_.EdgeHas(i / kRows);
-    const bool is_admitted = !is_padding && !(Excluded(k) >> i & 1);
     return {x_[k][i], kReadsSecond ? second_[k][i] : T(0), weights_[k][i],
-            int32_t(SplitBegin(context_.grid) + first + i / kRows * layout_.Spacing()),
-            is_admitted};
+            int32_t(SplitBegin(context_.grid) + first + i / kRows * layout_.Spacing())};
   }
 
-  JAXACTS_OP void Weigh(int k, const Peaks& peaks) {
+  // Such a pass only reads, which leaves it half the time of the others for each element. So what
+  // it must know of them is worked out for the whole chunk, with a bit for each.
+  template <class Sums, class Anchors>
+  JAXACTS_OP void AccumulateByLabel(Sums& sums, const Anchors& anchors) {
+    if (count_ <= 0) return;
+    const auto lowest = [](int count) { return ShiftLeft(1, count) - 1; };
+    const auto label_from = [&](int first) {
+      return layout_.BitAt(context_.label - unsigned(SplitBegin(context_.grid) + first));
+    };
+    uint64_t admitted = lowest(Least(count_, kSteps) * N) & ~excluded_;
+    uint64_t label = label_from(layout_.First(first_step_));
+    if (IsEdge(0)) {
+      admitted &= ~lowest(N) | lowest(layout_.EdgeWords());
+      label = (label & ~lowest(N)) | (label_from(layout_.EdgeFirst()) & lowest(N));
+    }
+    const auto add_pack = [&](int k, uint64_t which, auto add) {
+      Sums of_pack = NoSums<T, Sums>();
 #pragma unroll
-    for (int i = 0; i < N; ++i) weights_[k][i] = pass_.Weight(x_[k][i], peaks.of[i % kRows].x);
+      for (int i = 0; i < N; ++i) add(of_pack, weights_[k][i], which >> (k * N + i) & 1);
+      sums = AddSums<T>(sums, of_pack);
+    };
+    pass_.AddCount(sums, T(__popcll(admitted)));
+    EachStep([&](int k) {
+      Weigh(k, anchors);
+      add_pack(k, admitted & ~label, Pass::AddOther);
+      if (context_.work.unread == Pass::kSpread) return;
+      KeepBranch();
+      add_pack(k, admitted, Pass::AddGap);
+    });
+  }
+
+  JAXACTS_OP auto AnchorsAt(const Peaks& peaks) const {
+    return ForEachRow<kRows>([&](int row) { return pass_.Anchor(peaks.of[row].x); });
+  }
+
+  template <class Anchors>
+  JAXACTS_OP void Weigh(int k, const Anchors& anchors) {
+#pragma unroll
+    for (int i = 0; i < N; ++i) weights_[k][i] = pass_.Weight(x_[k][i], anchors.of[i % kRows]);
   }
 
   JAXACTS_OP void LoadEdge() {

@@ -37,17 +37,24 @@ JAXACTS_OP uint64_t ReadExcluded(const RowWork& work, const RowGrid& grid, const
       return ~excluded;
     }
   }
+  const unsigned pitch = layout.Spacing() * stride;  // No more than the grid's.
 #pragma unroll 1
   for (int k = 0; k < Least(steps, kSteps); ++k) {
     const bool is_edge = has_edge && k == 0;
+    const int words = is_edge ? layout.EdgeWords() : N / kRows;
+    if (words == 0) continue;
     const int64_t first = (is_edge ? layout.EdgeFirst() : layout.First(first_step + k)) * stride;
-    unsigned bits = 0;
+    unsigned admitted = 0;
 #pragma unroll
     for (int i = 0; i < N; ++i) {
-      const uint8_t* flag = where.of[i % kRows] + first + i / kRows * (layout.Spacing() * stride);
-      bits |= unsigned(!(is_edge && !layout.EdgeHas(i / kRows) ? 1 : *flag)) << i;
+      // An edge reads its last flag again. Testing for its end would use up the predicates.
+      const uintptr_t start = reinterpret_cast<uintptr_t>(where.of[i % kRows] + first);
+      unsigned flag;
+      LoadWord<1>(flag,
+                  reinterpret_cast<void*>(AddProduct(start, Least(i / kRows, words - 1), pitch)));
+      admitted += flag << i;
     }
-    excluded |= uint64_t(bits) << k * N;
+    excluded |= uint64_t(~admitted & ((1u << words * kRows) - 1)) << k * N;
   }
   return excluded;
 }

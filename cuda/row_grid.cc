@@ -103,14 +103,12 @@ class Planner {
 
 }  // namespace
 
-bool RowsAreContiguous(const RowWork& work, int pack) {
+bool RowsFit(const RowWork& work, const RowKind& kind) {
+  const bool is_aligned = AreAligned({work.x, work.second, work.out});
+  if (!kind.is_contiguous) return kind.rows_per_thread == 1 || (work.inner % 2 == 0 && is_aligned);
   // A short ragged row would be all ends.
-  const bool worthwhile = work.length % pack == 0 || work.length > 8 * pack;
-  return work.inner == 1 && worthwhile && AreAligned({work.x, work.second, work.out});
-}
-
-bool RowsComeInPairs(const RowWork& work) {
-  return work.inner % 2 == 0 && AreAligned({work.x, work.second, work.out});
+  const bool worthwhile = work.length % kind.pack == 0 || work.length > 8 * kind.pack;
+  return work.inner == 1 && worthwhile && is_aligned;
 }
 
 const char* PlanRows(const RowWork& work, const RowKind& kind, RowGrid& grid) {

@@ -38,8 +38,10 @@ struct RowKind {
   int summary_size;  // The numbers that one split puts into the scratch.
 };
 
-bool RowsAreContiguous(const RowWork& work, int pack);
-bool RowsComeInPairs(const RowWork& work);
+enum class RowStage { kWhole, kSummarize, kFromSummaries };
+
+// Strided rows, one to a thread, always fit.
+bool RowsFit(const RowWork& work, const RowKind& kind);
 
 // Returns null, or why there is no such grid.
 const char* PlanRows(const RowWork& work, const RowKind& kind, RowGrid& grid);

@@ -43,7 +43,7 @@ class Contiguous {
   static constexpr bool kIsContiguous = true;
   static constexpr int kRows = 1, kPack = kPerVector<S>;
   // 32 registers of x, which become at most 64 of weights.
-  static constexpr int kHeldPacks = sizeof(S) == 8 ? 4 : 8;
+  static constexpr int kHeldPacks = 8;
   using Values = RowPack<S, sizeof(S) == 2 ? 2 : 1>;
   using Edge = RowPack<S, 1>;
 
@@ -59,6 +59,7 @@ class Contiguous {
     steps = (packs - pack + grid.threads_per_row - 1) >> grid.rank_bits;
     first_ = head + pack * kPack;
     step_length_ = grid.threads_per_row * kPack;
+    rank_bits_ = grid.rank_bits;
     has_edge = pack < 0;
     edge_first_ = place.rank == 0 ? 0 : head + packs * kPack;
     edge_words_ = place.rank == 0 ? head : place.length - edge_first_;
@@ -68,6 +69,13 @@ class Contiguous {
   JAXACTS_OP int First(int step) const { return first_ + step * step_length_; }
   JAXACTS_OP int EdgeFirst() const { return edge_first_; }
   JAXACTS_OP int Spacing() const { return 1; }
+  // Bit k kPack + i stands for element i of the kth step from some first one. This gives the bit of
+  // the position so far from that step's start, or none if another thread has it.
+  JAXACTS_OP uint64_t BitAt(unsigned distance) const {
+    const unsigned i = distance & (step_length_ - 1);
+    return ShiftLeft(i < kPack, ((distance - i) >> rank_bits_) + i);
+  }
+  JAXACTS_OP int EdgeWords() const { return edge_words_; }
   // A pack that was full would not be an edge, which saves the code for its last word.
   JAXACTS_OP bool EdgeHas(int word) const { return word < kPack - 1 && word < edge_words_; }
 
@@ -91,7 +99,7 @@ class Contiguous {
 
  private:
   int64_t offset_;
-  int first_, step_length_, edge_first_, edge_words_;
+  int first_, step_length_, rank_bits_, edge_first_, edge_words_;
 };
 
 struct EveryWord {
@@ -118,6 +126,7 @@ class Strided {
     offset_ = row_offset + (SplitBegin(grid) + unsigned(place.rank)) * work.inner;
     rank_ = place.rank;
     spacing_ = grid.threads_per_row;
+    rank_bits_ = grid.rank_bits;
     pitch_ = grid.pitch;
     const unsigned words = unsigned(place.length - rank_ + spacing_ - 1) >> grid.rank_bits;
     steps = (words + kWords - 1) / kWords;
@@ -127,6 +136,10 @@ class Strided {
   JAXACTS_OP int First(int step) const { return rank_ + (step - 1) * kWords * spacing_; }
   JAXACTS_OP int EdgeFirst() const { return First(steps); }
   JAXACTS_OP int Spacing() const { return spacing_; }
+  JAXACTS_OP uint64_t BitAt(unsigned distance) const {
+    return ShiftLeft((distance & (spacing_ - 1)) == 0, distance >> rank_bits_);
+  }
+  JAXACTS_OP int EdgeWords() const { return edge_words_; }
   JAXACTS_OP bool EdgeHas(int word) const { return word == 0 || word < edge_words_; }
 
   template <class Element>
@@ -154,7 +167,7 @@ class Strided {
 
  private:
   int64_t offset_;
-  int rank_, spacing_, edge_words_;
+  int rank_, rank_bits_, spacing_, edge_words_;
   unsigned pitch_;
 };
 

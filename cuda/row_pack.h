@@ -74,21 +74,12 @@ struct RowPack : Pack<S, kPerVector<S>, kPerWord> {
     }
   }
 
-  // Of the values that belong to one row, where those of kRows rows alternate.
-  template <int kRows>
-  JAXACTS_OP T Largest(int row) const {
-    if constexpr (kPerWord == 2) {
-      uint32_t pair = words[0];
+  // In each half, the largest of `pair` and this pack's words.
+  static constexpr bool kComparesPairs = kPerWord == 2 && kHasMaxOfPairs;
+  JAXACTS_OP uint32_t LargestPair(uint32_t pair) const {
 #pragma unroll
-      for (int i = 1; i < kWords; ++i) pair = MaxOfPairs(pair, words[i], S());
-      return kRows == 2 ? WidenHalf(pair, row, S())
-                        : Max(WidenHalf(pair, 0, S()), WidenHalf(pair, 1, S()));
-    } else {
-      T largest = (*this)[0];
-#pragma unroll
-      for (int i = 1; i < kWords; ++i) largest = Max((*this)[i], largest);
-      return largest;
-    }
+    for (int i = 0; i < kWords; ++i) pair = MaxOfPairs(pair, words[i], S());
+    return pair;
   }
 
   // For 16-bit values: a word with this pack's value i in its high half, and `low`'s in the other.

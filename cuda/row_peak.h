@@ -14,7 +14,8 @@ struct LargestValue {
 
   template <int kRows, class Values>
   JAXACTS_OP void Raise(const Values& x, const Values&, int row) {
-    largest = Max(x.template Largest<kRows>(row), largest);
+#pragma unroll
+    for (int i = row; i < kPerVector<S>; i += kRows) largest = Max(x[i], largest);
   }
   JAXACTS_OP LargestValue Merge(LargestValue other) const { return {Max(largest, other.largest)}; }
   JAXACTS_OP Peak<T> Get() const { return {largest, 0}; }

@@ -1,8 +1,7 @@
 // Combines what the threads of a row have found.
 #pragma once
 
-#include <runtime.h>
-
+#include "cuda/device/instructions.h"
 #include "cuda/row_grid.h"
 
 namespace jaxacts {

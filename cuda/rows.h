@@ -1,9 +1,9 @@
-// The launcher of every row pass.
+// The kernel of every row pass.
 //
 // A thread holds its first chunk of a row in registers, with the weights, from the reduction to the
 // results. That is the whole of most rows. Any further chunks are streamed: they are reduced as
-// they come, against a running peak, and read again for the results while the caches still hold
-// them.
+// they come, against a running peak, and read again for the results, newest first, since the
+// caches are likeliest to hold those.
 //
 // A very long row, or one of too few to fill the GPU, is cut into splits and takes two launches.
 // The first summarises each split. In the second, each block merges its row's summaries and goes
@@ -16,8 +16,6 @@
 #include "cuda/row_reduce.h"
 
 namespace jaxacts {
-
-enum class RowStage { kWhole, kSummarize, kFromSummaries };
 
 // A pass's view of one row's entries in the per-row arrays; see ops/row_pass.h.
 template <class S>
@@ -92,6 +90,9 @@ class RowThread {
       ByRow<Sums, kRows> sums[kPartials<kMayLieAbreast>];
     };
     Partials& shared = SharedMemory<Partials>();
+    if constexpr (Traits::kSumsByLabel) {
+      if (place_.exists) context_.label = Arrays(0).Position(Pass::kLabels);
+    }
 
     const bool from_summaries = stage == RowStage::kFromSummaries;
     if (from_summaries && !Traits::kMaps) context_.layout.steps = 0;
@@ -196,8 +197,9 @@ class RowThread {
 
   template <class Rows>
   JAXACTS_OP void WriteStreamed(const Rows& rows, const Peaks& peaks) const {
+    if (context_.layout.steps <= kHeld) return;
 #pragma unroll 1
-    for (int step = kHeld; step < context_.layout.steps; step += kReread) {
+    for (int step = (context_.layout.steps - 1) & -kReread; step >= kHeld; step -= kReread) {
       Chunk<kReread>(context_, step).template Write<true>(rows, peaks);
     }
   }
@@ -221,8 +223,8 @@ __global__ void __launch_bounds__(kMaxRowThreads, 1)
   }
 }
 
-template <class S, class Layout, class Pass>
-const char* LaunchRowsAs(const Pass& pass, const RowWork& work, void* stream) {
+template <class Pass, class S, class Layout>
+RowVariant VariantOf() {
   using Traits = RowTraits<Pass>;
   using Thread = RowThread<Pass, S, Layout>;
   // Each streamed chunk may rescale the sums, which costs the error of one exponential.
@@ -235,26 +237,7 @@ const char* LaunchRowsAs(const Pass& pass, const RowWork& work, void* stream) {
                .reduces = Traits::kReduces,
                .maps = Traits::kMaps};
   if constexpr (Traits::kReduces) kind.summary_size = sizeof(RowSummary<Pass, S>) / sizeof(Real<S>);
-  RowGrid grid;
-  if (const char* error = PlanRows(work, kind, grid)) return error;
-  const auto launch = [&](RowStage stage, int splits) {
-    const Blocks blocks{CeilDiv(grid.rows, grid.rows_per_block), splits};
-    return Launch<Rows<Pass, S, Layout>, Traits::kReduces>(blocks, grid.threads, stream, pass, work,
-                                                           grid, stage);
-  };
-  if (!Traits::kReduces || grid.splits == 1) return launch(RowStage::kWhole, grid.splits);
-  if (const char* error = launch(RowStage::kSummarize, grid.splits)) return error;
-  return launch(RowStage::kFromSummaries, Traits::kMaps ? grid.splits : 1);
-}
-
-template <class S, class Pass>
-const char* LaunchRows(const Pass& pass, const RowWork& work, void* stream) {
-  if (RowsAreContiguous(work, kPerVector<S>))
-    return LaunchRowsAs<S, Contiguous<S>>(pass, work, stream);
-  if constexpr (sizeof(S) == 2 && Pass::kIsOftenStrided) {
-    if (RowsComeInPairs(work)) return LaunchRowsAs<S, Strided<S, 2>>(pass, work, stream);
-  }
-  return LaunchRowsAs<S, Strided<S, 1>>(pass, work, stream);
+  return {reinterpret_cast<const void*>(Rows<Pass, S, Layout>), kind};
 }
 
 }  // namespace jaxacts

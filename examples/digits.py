@@ -130,6 +130,8 @@ def main() -> None:
     if min(arguments.epochs, arguments.seeds) < 1:
         parser.error("--epochs and --seeds must be at least 1")
 
+    if arguments.implementation == "emulator":
+        print("The emulator runs the CUDA kernels, as nvcc has compiled them, on the CPU.\n")
     outcomes: dict[str, list[Outcome]] = {name: [] for name in RECIPES}
     for name, (activation, is_fused) in RECIPES.items():
         for seed in range(arguments.seeds):

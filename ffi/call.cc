@@ -18,8 +18,9 @@ std::string Describe(ffi::DataType dtype, const Dims& dims) {
 
 }  // namespace
 
-Call::Call(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes)
-    : operands_(operands), results_(results), attributes_(attributes) {}
+Call::Call(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes,
+           Locate locate)
+    : operands_(operands), results_(results), attributes_(attributes), locate_(locate) {}
 
 size_t Call::Choice(std::string_view name, std::initializer_list<std::string_view> choices) const {
   const auto value = Attribute(name, *choices.begin());
@@ -64,7 +65,8 @@ Buffer Call::InMemoryOrder(ffi::AnyBuffer buffer, size_t position, const char* r
     }
     for (size_t i = 0; i < dims.size(); ++i) dims[i] = logical[order[i]];
   }
-  return {buffer.untyped_data(), buffer.element_type(), dims};
+  void* data = locate_ ? locate_(buffer, position >= operands_.size()) : buffer.untyped_data();
+  return {data, buffer.element_type(), dims};
 }
 
 Buffer Call::NextOperand(const char* role) {

@@ -2,6 +2,7 @@
 // docs/custom-calls.md is the format.
 #pragma once
 
+#include <functional>
 #include <initializer_list>
 #include <stdexcept>
 #include <string>
@@ -29,7 +30,11 @@ struct Buffer {
 
 class Call {
  public:
-  Call(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes);
+  // Gives the address under which the kernels know a buffer.
+  using Locate = std::function<void*(ffi::AnyBuffer, bool is_result)>;
+
+  Call(ffi::RemainingArgs operands, ffi::RemainingRets results, ffi::Dictionary attributes,
+       Locate locate = nullptr);
 
   template <class T>
   T Attribute(std::string_view name) const {
@@ -68,6 +73,7 @@ class Call {
   ffi::RemainingArgs operands_;
   ffi::RemainingRets results_;
   ffi::Dictionary attributes_;
+  Locate locate_;
   size_t next_operand_ = 0, next_result_ = 0;
 };
 
@@ -80,14 +86,17 @@ ffi::DataType Arithmetic(ffi::DataType dtype);
 int64_t Product(const Dims& dims, size_t begin, size_t end);
 Dims With(Dims dims, size_t axis, int64_t size);
 
-// A call that has passed every check. `run` is null if there is nothing to compute.
-template <class Work>
-struct Job {
-  const char* (*run)(const Work&, void* context);
-  Work work;
-};
+// A call that has passed every check. It returns null or what went wrong, and is empty if there is
+// nothing to compute.
+using Job = std::function<const char*(void* context)>;
 
-Job<MapWork> DecodeMap(Call& call, Direction direction);
-Job<RowWork> DecodeRows(Call& call, Direction direction);
+template <class Kernel, class Work>
+Job MakeJob(const Kernel& kernel, const Work& work, const Dims& dims) {
+  if (Product(dims, 0, dims.size()) == 0) return nullptr;
+  return [run = kernel.run, work](void* context) { return run(work, context); };
+}
+
+Job DecodeMap(Call& call, Direction direction);
+Job DecodeRows(Call& call, Direction direction);
 
 }  // namespace jaxacts

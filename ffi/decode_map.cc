@@ -43,7 +43,7 @@ void SplitHalves(Pointer (&halves)[2], int64_t half_bytes, Form form) {
 
 }  // namespace
 
-Job<MapWork> DecodeMap(Call& call, Direction direction) {
+Job DecodeMap(Call& call, Direction direction) {
   const auto function = call.Attribute<std::string_view>("function");
   const auto form = Form(call.Choice(
       "form", {"plain", "gated", "bias", "slope", "gated_bias", "packed", "packed_bias", "glu"}));
@@ -124,7 +124,7 @@ Job<MapWork> DecodeMap(Call& call, Direction direction) {
     SplitHalves(work.columns, work.width * ffi::ByteWidth(wide), form);
     SplitHalves(work.sums, work.width * ffi::ByteWidth(wide), form);
   }
-  return {Product(x.dims, 0, rank) ? kernel.run : nullptr, work};
+  return MakeJob(kernel, work, x.dims);
 }
 
 }  // namespace jaxacts

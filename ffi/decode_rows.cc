@@ -44,7 +44,7 @@ void DescribeWhere(const Buffer& where, const Dims& dims, size_t row_axis, RowWo
 
 }  // namespace
 
-Job<RowWork> DecodeRows(Call& call, Direction direction) {
+Job DecodeRows(Call& call, Direction direction) {
   const auto function = call.Attribute<std::string_view>("function");
   const auto save = Save(call.Choice("save", {"input", "output"}));
   const Buffer x = call.NextOperand("x");
@@ -71,9 +71,14 @@ Job<RowWork> DecodeRows(Call& call, Direction direction) {
   }
   if (call.HasOperand()) DescribeWhere(call.NextOperand("where"), x.dims, axis, work);
   if (signature.out) work.out = call.Result(signature.out, x.dtype, x.dims);
+  const auto unread = call.Attribute("unread", std::string_view());
   for (int i = 0; i < kMaxPerRowArrays && signature.results[i].name; ++i) {
+    if (unread == signature.results[i].name) work.unread = i;
     if (work.length == 0) throw BadCall(std::string(function) + " needs rows that are not empty");
     work.results[i] = call.Result(signature.results[i].name, real, per_row);
+  }
+  if (!unread.empty() && work.unread < 0) {
+    throw BadCall(std::string(function) + " has no result '" + std::string(unread) + "'");
   }
   if (call.HasResult()) {
     const Buffer scratch = call.NextResult("scratch");
@@ -82,7 +87,7 @@ Job<RowWork> DecodeRows(Call& call, Direction direction) {
     work.scratch = scratch.data;
   }
   call.ExpectNoMore();
-  return {Product(x.dims, 0, rank) ? kernel.run : nullptr, work};
+  return MakeJob(kernel, work, x.dims);
 }
 
 }  // namespace jaxacts

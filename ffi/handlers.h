@@ -8,65 +8,82 @@
 
 namespace jaxacts {
 
-// Platform has Binding, the FFI context that its kernels need, and Pointer(decoded context).
-template <class Platform, auto kDecode, Direction kDirection>
+// A Platform is made for each call, from the Context that XLA gives for its Binding, and has
+// Run(job). It may also have a static Initialize(job), and Locate(buffer, is_result) for a Call.
+template <class Platform, Job (*kDecode)(Call&, Direction), Direction kDirection>
 class Handler {
  public:
   static nb::dict Stages() {
     nb::dict stages;
     stages["instantiate"] = nb::capsule(reinterpret_cast<void*>(Instantiate));
+    if constexpr (requires { &Platform::Initialize; }) {
+      stages["initialize"] = nb::capsule(reinterpret_cast<void*>(Initialize));
+    }
     stages["execute"] = nb::capsule(reinterpret_cast<void*>(Execute));
     return stages;
   }
 
  private:
-  // The kernels only launch on XLA's stream: they neither allocate nor synchronise.
-  static constexpr auto kTrait = ffi::Traits::kCmdBufferCompatible;
+  using Operands = ffi::RemainingArgs;
+  using Results = ffi::RemainingRets;
+  using Attributes = ffi::Dictionary;
 
   // Runs during compilation, so that a bad call fails early.
   static XLA_FFI_Error* Instantiate(XLA_FFI_CallFrame* frame) {
-    const auto check = [](ffi::RemainingArgs operands, ffi::RemainingRets results,
-                          ffi::Dictionary attributes) {
-      // XLA's CPU runtime passes no buffers at this stage.
-      if (results.size() == 0) return ffi::Error::Success();
-      return Checked(Call(operands, results, attributes),
-                     [](const auto&) { return ffi::Error::Success(); });
-    };
-    static const auto* handler = ffi::Ffi::BindInstantiate()
-                                     .RemainingArgs()
-                                     .RemainingRets()
-                                     .Attrs()
-                                     .To(check, {kTrait})
-                                     .release();
+    static const auto* handler = Bound(
+        ffi::Ffi::BindInstantiate(),
+        +[](Operands operands, Results results, Attributes attributes) {
+          // XLA's CPU runtime passes no buffers at this stage.
+          if (results.size() == 0) return ffi::Error::Success();
+          return Perform({operands, results, attributes},
+                         [](const Job&) -> const char* { return nullptr; });
+        });
+    return handler->Call(frame);
+  }
+
+  // Runs before any of a program's kernels or collectives has started.
+  static XLA_FFI_Error* Initialize(XLA_FFI_CallFrame* frame) {
+    static const auto* handler = Bound(
+        ffi::Ffi::Bind<ffi::ExecutionStage::kInitialize>(),
+        +[](Operands operands, Results results, Attributes attributes) {
+          return Perform({operands, results, attributes}, Platform::Initialize);
+        });
     return handler->Call(frame);
   }
 
   static XLA_FFI_Error* Execute(XLA_FFI_CallFrame* frame) {
-    const auto run = [](auto context, ffi::RemainingArgs operands, ffi::RemainingRets results,
-                        ffi::Dictionary attributes) {
-      return Checked(Call(operands, results, attributes), [&](const auto& job) {
-        // Inside a command buffer, XLA puts an empty node in the place of a call that launches
-        // nothing.
-        const char* error = job.run ? job.run(job.work, Platform::Pointer(context)) : nullptr;
-        if (error == nullptr) return ffi::Error::Success();
-        return ffi::Error::Internal(std::string("jaxacts: the kernel could not be launched: ") +
-                                    error);
-      });
-    };
-    static const auto* handler = ffi::Ffi::Bind()
-                                     .Ctx<typename Platform::Binding>()
-                                     .RemainingArgs()
-                                     .RemainingRets()
-                                     .Attrs()
-                                     .To(run, {kTrait})
-                                     .release();
+    static const auto* handler = Bound(
+        ffi::Ffi::Bind().Ctx<typename Platform::Binding>(),
+        +[](typename Platform::Context context, Operands operands, Results results,
+            Attributes attributes) {
+          Platform platform{context};
+          Call::Locate locate;
+          if constexpr (requires { &Platform::Locate; })
+            locate = std::bind_front(&Platform::Locate, &platform);
+          return Perform({operands, results, attributes, locate},
+                         [&](const Job& job) { return platform.Run(job); });
+        });
     return handler->Call(frame);
   }
 
-  template <class Action>
-  static ffi::Error Checked(Call call, Action action) {
+  // The kernels only launch on XLA's stream: they neither allocate nor synchronise.
+  static ffi::Ffi* Bound(auto binding, auto function) {
+    return std::move(binding)
+        .RemainingArgs()
+        .RemainingRets()
+        .Attrs()
+        .To(function, {ffi::Traits::kCmdBufferCompatible})
+        .release();
+  }
+
+  static ffi::Error Perform(Call call, auto action) {
     try {
-      return action(kDecode(call, kDirection));
+      // Inside a command buffer, XLA puts an empty node in the place of a call that launches
+      // nothing.
+      const Job job = kDecode(call, kDirection);
+      const char* error = job ? action(job) : nullptr;
+      if (error == nullptr) return ffi::Error::Success();
+      return ffi::Error::Internal(std::string("jaxacts: the kernel could not run: ") + error);
     } catch (const BadCall& error) {
       return ffi::Error::InvalidArgument(std::string("jaxacts: ") + error.what());
     }

@@ -1,17 +1,17 @@
-// Lists the kernels of a backend: every pass that each activation's members allow, and those of the
-// softmax family.
+// Lists a family's kernels for a backend: every pass that each activation's members allow, or the
+// row passes that the family names.
+//
+// A backend has kDtype, Real, the type that its arithmetic runs in, kAccuracy, the dtype that its
+// functors are made for, Map(pass, work, context) and Rows(pass, work, context).
 #pragma once
 
 #include <type_traits>
 #include <utility>
 
-#include "ops/activations.h"
-#include "ops/cross_entropy.h"
+#include "ops/family.h"
 #include "ops/gated_passes.h"
-#include "ops/kernel_table.h"
-#include "ops/logit_statistics.h"
+#include "ops/kernel.h"
 #include "ops/passes.h"
-#include "ops/softmax.h"
 
 namespace jaxacts {
 
@@ -90,7 +90,8 @@ class Catalog {
 
   template <class Pass>
   static void AddOne(KernelTable& table) {
-    table.Add(MapKernel{F::kName, Pass::kSignature, Backend::kDtype, kParameters<Pass>, Run<Pass>});
+    AddKernel(table,
+              MapKernel{F::kName, Pass::kSignature, Backend::kDtype, kParameters<Pass>, Run<Pass>});
   }
 
   template <class Pass>
@@ -105,18 +106,13 @@ class Catalog {
 };
 
 template <class Backend, template <class, Dtype> class... F>
-void AddFamily(KernelTable& table, Activations<F...>) {
-  (Catalog<Backend, F<typename Backend::Real, Backend::kDtype>>::AddTo(table), ...);
-}
-
-template <class Backend, class... Families>
-void AddFamilies(KernelTable& table, std::tuple<Families...>*) {
-  (AddFamily<Backend>(table, Families()), ...);
+void AddKernels(KernelTable& table, Activations<F...>) {
+  (Catalog<Backend, F<typename Backend::Real, Backend::kAccuracy>>::AddTo(table), ...);
 }
 
 // A row pass that has parameters takes them in its constructor.
 template <class Backend, class Pass>
-void AddRowKernel(KernelTable& table, Save save = Pass::kSignature.save) {
+void AddRowKernel(KernelTable& table) {
   using T = typename Backend::Real;
   static constexpr int kParameters = kParameterCount<Pass, T>;
   const auto run = [](const RowWork& work, void* context) {
@@ -125,30 +121,18 @@ void AddRowKernel(KernelTable& table, Save save = Pass::kSignature.save) {
         context);
   };
   RowKernel kernel{Pass::kName, Pass::kSignature, Backend::kDtype, kParameters, run};
-  kernel.signature.save = save;
-  table.Add(kernel);
+  AddKernel(table, kernel);
+  if constexpr (Pass::kTakesOutputForInput) {
+    kernel.signature.save = Save::kOutput;
+    AddKernel(table, kernel);
+  }
 }
 
-// Backend has Real, the type that its arithmetic runs in, kDtype, Map(pass, work, context) and
-// Rows(pass, work, context).
-template <class Backend>
-void AddKernels(KernelTable& table) {
-  using T = typename Backend::Real;
-  AddFamilies<Backend>(table, static_cast<ActivationFamilies*>(nullptr));
-  AddRowKernel<Backend, SoftmaxForward<T>>(table);
-  AddRowKernel<Backend, SoftmaxBackward<T, Save::kInput>>(table);
-  AddRowKernel<Backend, SoftmaxBackward<T, Save::kOutput>>(table);
-  AddRowKernel<Backend, LogSoftmaxForward<T>>(table);
-  AddRowKernel<Backend, LogSoftmaxBackward<T>>(table, Save::kInput);
-  AddRowKernel<Backend, LogSoftmaxBackward<T>>(table, Save::kOutput);
-  AddRowKernel<Backend, LabelStatisticsForward<T, NoCap<T>>>(table);
-  AddRowKernel<Backend, LabelStatisticsBackward<T, NoCap<T>>>(table);
-  AddRowKernel<Backend, LabelStatisticsForward<T, SoftCap<T>>>(table);
-  AddRowKernel<Backend, LabelStatisticsBackward<T, SoftCap<T>>>(table);
-  AddRowKernel<Backend, TargetStatisticsForward<T>>(table);
-  AddRowKernel<Backend, TargetStatisticsBackward<T>>(table);
-  AddRowKernel<Backend, CrossEntropyForward<T>>(table);
-  AddRowKernel<Backend, CrossEntropyBackward<T>>(table);
+template <class Backend, class RowFamily>
+void AddKernels(KernelTable& table, RowFamily) {
+  [&]<class... Passes>(RowPasses<Passes...>) {
+    (AddRowKernel<Backend, Passes>(table), ...);
+  }(typename RowFamily::template Passes<typename Backend::Real>());
 }
 
 }  // namespace jaxacts

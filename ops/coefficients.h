@@ -19,6 +19,14 @@ JAXACTS_OP T Expm1Series(T x) {
   }
 }
 
+// (2^x - 1) / x for x in [-5/16, 0].
+template <Dtype kDtype, class T>
+JAXACTS_OP T Exp2BelowOne(T x) {
+  static_assert(kDtype <= kFloat32);
+  // Error 1.4e-07.
+  return Horner(x, 0.693147085, 0.240216841, 0.0553499258, 0.0088213245);
+}
+
 // (log1p(x) - x) / x^2 for x in [0, 1].
 template <Dtype kDtype, class T>
 JAXACTS_OP T Log1pSeries(T x) {

@@ -20,7 +20,7 @@ JAXACTS_OP T IfLabelled(T value, Position<T> label, T total, const auto& arrays)
 template <class T>
 struct CrossEntropyForward : RowPass<T> {
   static constexpr char kName[] = "cross_entropy";
-  static constexpr bool kIsOftenStrided = false;
+  static constexpr bool kIsOftenStrided = false, kIsRetired = true;
   enum Operands { kLabels };
   enum Results { kLoss, kPeak, kTotal };
   static constexpr RowSignature kSignature{.operands = {{"labels", true}},
@@ -44,7 +44,7 @@ struct CrossEntropyForward : RowPass<T> {
 template <class T>
 struct CrossEntropyBackward : RowPass<T> {
   static constexpr char kName[] = "cross_entropy";
-  static constexpr bool kIsOftenStrided = false;
+  static constexpr bool kIsOftenStrided = false, kIsRetired = true;
   enum Operands { kLabels, kPeak, kTotal, kDloss };
   static constexpr RowSignature kSignature{
       .direction = Direction::kBackward,

@@ -2,7 +2,11 @@
 
 namespace jaxacts {
 
-void KernelTable::Add(const MapKernel& kernel) { maps.emplace(kernel.function, kernel); }
-void KernelTable::Add(const RowKernel& kernel) { rows.emplace(kernel.function, kernel); }
+void AddKernel(KernelTable& table, const MapKernel& kernel) {
+  table.maps.emplace(kernel.function, kernel);
+}
+void AddKernel(KernelTable& table, const RowKernel& kernel) {
+  table.rows.emplace(kernel.function, kernel);
+}
 
 }  // namespace jaxacts

@@ -4,7 +4,8 @@
 // each.
 #pragma once
 
-#include "ops/exp_sum.h"
+#include "ops/cross_entropy.h"
+#include "ops/family.h"
 #include "ops/logit_cap.h"
 #include "ops/row_pass.h"
 
@@ -24,30 +25,28 @@ struct LogitPass : RowPass<T> {
     requires Cap::kCaps
       : cap(limit) {}
 
-  JAXACTS_OP T Weight(T x, T peak) const { return Exponential(cap.Gap(x, peak)); }
+  // What these passes keep as an element's weight is its gap.
+  JAXACTS_OP auto Anchor(T peak) const { return cap.At(peak); }
+  static JAXACTS_OP T Weight(T x, typename Cap::Anchor anchor) { return anchor.Gap(x); }
 };
 
 template <class T, class Cap>
 struct LogitSums : LogitPass<T, Cap> {
   using LogitPass<T, Cap>::LogitPass, LogitPass<T, Cap>::cap;
   struct Sums {
-    ExpSum<T> weights;
-    T spread, mass;
+    T others, spread, mass;
   };
 
-  JAXACTS_OP void Add(Sums& sums, RowElement<T> e, T target, Bool<T> has_target,
-                      Peak<T> peak) const {
-    // A cap gives even an excluded element's -inf a weight.
-    sums.weights.Add(Cap::kCaps ? Select(e.is_admitted, e.weight, T(0)) : e.weight);
-    // A class without a target adds nothing, whatever its logit.
-    sums.spread = Select(has_target, Fma(target, cap.Gap(e.x, peak.x), sums.spread), sums.spread);
-    sums.mass = sums.mass + target;
+  // A class without a target adds nothing, whatever its logit.
+  static JAXACTS_OP void AddToSpread(Sums& sums, T gap, T target, Bool<T> has_target) {
+    sums.spread = Select(has_target, Fma(target * T(Cap::kUnit), gap, sums.spread), sums.spread);
   }
 
   JAXACTS_OP Sums Rebase(Sums sums, Peak<T> from, Peak<T> to) const {
-    const T gap = cap.Gap(Min(from.x, T(kLargest<T>)), to.x);
-    const T spread = Select(sums.mass == T(0), sums.spread, Fma(sums.mass, gap, sums.spread));
-    return {sums.weights.Scaled(Exponential(gap)), spread, sums.mass};
+    const T gap = cap.At(to.x).Gap(Min(from.x, T(kLargest<T>)));
+    sums.others = sums.others * Cap::Exp(gap);
+    AddToSpread(sums, gap, sums.mass, sums.mass != T(0));
+    return sums;
   }
 };
 
@@ -62,29 +61,37 @@ struct LabelStatisticsForward : LogitSums<T, Cap> {
       .operands = {{"labels", true}},
       .results = {{"peak"}, {"others"}, {"spread"}, {"mass"}, {"label_logit"}, {"has_label"}}};
 
-  JAXACTS_OP void Accumulate(Sums& sums, RowElement<T> e, Peak<T> peak) const {
-    this->Add(sums, e, Select(e.is_admitted, T(kEvenTarget), T(0)), e.is_admitted, peak);
+  static JAXACTS_OP void Accumulate(Sums& sums, RowElement<T> e, Peak<T>) {
+    AddOther(sums, e.weight, e.is_admitted && !e.is_label);
+    AddGap(sums, e.weight, e.is_admitted);
+    AddCount(sums, Indicator<T>(e.is_admitted));
   }
 
-  // Only the label's weight is ever taken out of the sum again, so no other 1 need be kept apart.
+  // With these parts, a launcher can count many elements at once, and skip an unread kSpread.
+  static JAXACTS_OP void AddOther(Sums& sums, T gap, Bool<T> is_other) {
+    sums.others = Select(is_other, sums.others + Cap::Exp(gap), sums.others);
+  }
+  static JAXACTS_OP void AddGap(Sums& sums, T gap, Bool<T> is_admitted) {
+    Base::AddToSpread(sums, gap, T(kEvenTarget), is_admitted);
+  }
+  static JAXACTS_OP void AddCount(Sums& sums, T admitted) {
+    sums.mass = Fma(admitted, T(kEvenTarget), sums.mass);
+  }
+
   JAXACTS_OP void AccumulateUnlabelled(Sums& sums, T x, Peak<T> peak) const {
-    const T gap = this->cap.Gap(x, peak.x);
-    sums.weights.rest = sums.weights.rest + Decay(gap);
-    sums.spread = Fma(T(kEvenTarget), gap, sums.spread);
-    sums.mass = sums.mass + T(kEvenTarget);
+    const T gap = this->cap.At(peak.x).Gap(x) * T(Cap::kUnit);
+    sums = {sums.others + Decay(gap), Fma(T(kEvenTarget), gap, sums.spread),
+            sums.mass + T(kEvenTarget)};
   }
 
   JAXACTS_OP void Finish(Peak<T> peak, Sums sums, const auto& arrays) const {
     const Position<T> label = arrays.Position(kLabels);
-    const T logit = arrays.At(label);
-    const Bool<T> has_label = arrays.Admits(label);
-    const T weight = Select(has_label, this->Weight(logit, peak.x), T(0));
     arrays.SetResult(kPeak, peak.x);
-    arrays.SetResult(kOthers, (sums.weights.ones - weight) + sums.weights.rest);
+    arrays.SetResult(kOthers, sums.others);
     arrays.SetResult(kSpread, sums.spread);
     arrays.SetResult(kMass, sums.mass);
-    arrays.SetResult(kLabelLogit, logit);
-    arrays.SetResult(kHasLabel, Indicator<T>(has_label));
+    arrays.SetResult(kLabelLogit, arrays.At(label));
+    arrays.SetResult(kHasLabel, Indicator<T>(arrays.Admits(label)));
   }
 };
 
@@ -101,28 +108,30 @@ struct LabelStatisticsBackward : LogitPass<T, Cap> {
     T peak, dothers, even, dlabel_logit;
     Position<T> label;
     Bool<T> is_idle;
+    typename Cap::Anchor anchor;
   };
 
-  static JAXACTS_OP Row Start(const auto& arrays) {
+  JAXACTS_OP Row Start(const auto& arrays) const {
     const T dothers = arrays.Operand(kDothers), even = arrays.Operand(kDspread) * T(kEvenTarget);
     return {arrays.Operand(kPeak),
             dothers,
             even,
             arrays.Operand(kDlabelLogit),
             arrays.Position(kLabels),
-            dothers == T(0) && even == T(0)};
+            dothers == T(0) && even == T(0),
+            this->cap.At(arrays.Operand(kPeak))};
   }
 
   // A row without a cotangent has gradient 0 even if it holds a NaN.
-  JAXACTS_OP T Map(RowElement<T> e, Row row) const {
-    const T dz = Select(e.position == row.label, row.even, Fma(e.weight, row.dothers, row.even));
-    return Select(row.is_idle, T(0), dz * this->cap.Slope(e.x, row.peak)) +
-           MapExcluded(e.position, row);
+  static JAXACTS_OP T Map(RowElement<T> e, Row row) {
+    const T dz =
+        Select(e.position == row.label, row.even, Fma(Cap::Exp(e.weight), row.dothers, row.even));
+    return Select(row.is_idle, T(0), dz * row.anchor.Slope(e.x)) + MapExcluded(e.position, row);
   }
 
-  JAXACTS_OP T MapUnlabelled(T x, Row row) const {
-    const T dz = Fma(Decay(this->cap.Gap(x, row.peak)), row.dothers, row.even);
-    return dz * this->cap.Slope(x, row.peak);
+  static JAXACTS_OP T MapUnlabelled(T x, Row row) {
+    const T dz = Fma(Decay(row.anchor.Gap(x) * T(Cap::kUnit)), row.dothers, row.even);
+    return dz * row.anchor.Slope(x);
   }
 
   static JAXACTS_OP T MapExcluded(Position<T> position, Row row) {
@@ -139,13 +148,15 @@ struct TargetStatisticsForward : LogitSums<T, NoCap<T>> {
   static constexpr RowSignature kSignature{.second = "targets",
                                            .results = {{"peak"}, {"others"}, {"spread"}, {"mass"}}};
 
-  JAXACTS_OP void Accumulate(Sums& sums, RowElement<T> e, Peak<T> peak) const {
-    this->Add(sums, e, e.second, e.second != T(0), peak);
+  JAXACTS_OP void Accumulate(Sums& sums, RowElement<T> e, Peak<T>) const {
+    sums.others = sums.others + Exponential(e.weight);
+    this->AddToSpread(sums, e.weight, e.second, e.second != T(0));
+    sums.mass = sums.mass + e.second;
   }
 
   static JAXACTS_OP void Finish(Peak<T> peak, Sums sums, const auto& arrays) {
     arrays.SetResult(kPeak, peak.x);
-    arrays.SetResult(kOthers, sums.weights.Total());
+    arrays.SetResult(kOthers, sums.others);
     arrays.SetResult(kSpread, sums.spread);
     arrays.SetResult(kMass, sums.mass);
   }
@@ -170,8 +181,18 @@ struct TargetStatisticsBackward : LogitPass<T, NoCap<T>> {
   }
 
   static JAXACTS_OP T Map(RowElement<T> e, Row row) {
-    return Select(row.is_idle, T(0), Fma(e.weight, row.dothers, e.second * row.dspread));
+    return Select(row.is_idle, T(0),
+                  Fma(Exponential(e.weight), row.dothers, e.second * row.dspread));
   }
+};
+
+struct LogitStatisticsFamily {
+  template <class T>
+  using Passes =
+      RowPasses<LabelStatisticsForward<T, NoCap<T>>, LabelStatisticsBackward<T, NoCap<T>>,
+                LabelStatisticsForward<T, SoftCap<T>>, LabelStatisticsBackward<T, SoftCap<T>>,
+                TargetStatisticsForward<T>, TargetStatisticsBackward<T>, CrossEntropyForward<T>,
+                CrossEntropyBackward<T>>;
 };
 
 }  // namespace jaxacts

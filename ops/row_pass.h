@@ -2,7 +2,8 @@
 //
 // A launcher finds the row's peak, which is its largest x, and then calls the pass's members:
 //
-//   Weight(x, peak)                      a number for each element, computed once where it can be
+//   Anchor(peak)                         what Weight needs to know of the peak
+//   Weight(x, anchor)                    a number for each element, computed once where it can be
 //   Accumulate(sums, element, peak)      adds an element to the pass's Sums
 //   Rebase(sums, from, to)               moves the Sums of a part of the row onto a higher peak,
 //                                        after which the parts' Sums merge by addition
@@ -14,8 +15,8 @@
 //
 // A pass with the operand kLabels may offer the shorter AccumulateUnlabelled(sums, x, peak) or
 // MapUnlabelled(x, row). A launcher is free to use them for admitted elements other than the
-// label's, but not for sums that it rebases or whose peak is infinite, nor for a Row that
-// `is_idle`.
+// label's, but not for sums whose peak is infinite, nor for a Row that `is_idle`. A pass with the
+// former also offers Accumulate in three parts; see ops/logit_statistics.h.
 //
 // `arrays` gives the row's entries in the per-row arrays, by their place in the signature:
 // Operand(i), Position(i) and SetResult(i, value). It also has Contains(position),
@@ -40,6 +41,7 @@ struct RowElement {
   T x, second, weight;
   Position<T> position;
   Bool<T> is_admitted;
+  Bool<T> is_label{};  // Only Accumulate is told, and only if the pass kSumsByLabel.
 };
 
 // `second` is the second operand at the peak, for a pass with kNeedsSecondAtPeak.
@@ -104,16 +106,21 @@ struct RowTraits {
   static constexpr bool kReadsSecond = Pass::kSignature.second != nullptr;
   static constexpr bool kMaps = Pass::kSignature.out != nullptr;
   static constexpr bool kReduces = requires { typename Pass::Sums; };
+  static constexpr bool kSumsByLabel = requires { &Pass::AccumulateUnlabelled; };
 };
 
 // What a pass does unless it says otherwise.
 template <class T>
 struct RowPass {
   static constexpr bool kNeedsSecondAtPeak = false;
+  static constexpr bool kTakesOutputForInput = false;  // So that it serves both `save` modes.
   // Whether inner axes are common enough to be worth a further kernel in the build.
   static constexpr bool kIsOftenStrided = true;
+  // Whether only old programs call it, so that the CPU need not spend build time on its speed.
+  static constexpr bool kIsRetired = false;
   static constexpr double kExcludedX = -kInfinity;  // The lowest that an x can be.
 
+  static JAXACTS_OP T Anchor(T peak) { return peak; }
   static JAXACTS_OP T Weight(T x, T peak) { return Decay(x - peak); }
 
   template <class Row>

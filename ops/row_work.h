@@ -50,6 +50,7 @@ struct RowWork {
   // Room for `scratch_size` values of the arithmetic's type per row.
   void* scratch = nullptr;
   int64_t outer = 0, length = 0, inner = 0, scratch_size = 0;
+  int unread = -1;  // The position of a per-row result that the kernel need not compute.
   const double* parameters = nullptr;  // The pass's, in the host's memory.
 };
 

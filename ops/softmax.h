@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ops/exp_sum.h"
+#include "ops/family.h"
 #include "ops/row_pass.h"
 
 namespace jaxacts {
@@ -91,6 +92,7 @@ struct LogSoftmaxBackward : RowPass<T> {
   static constexpr char kName[] = "log_softmax";
   static constexpr RowSignature kSignature{
       .direction = Direction::kBackward, .second = "dy", .out = "dx"};
+  static constexpr bool kTakesOutputForInput = true;
   struct Sums {
     ExpSum<T> weights;
     T dy;
@@ -115,6 +117,13 @@ struct LogSoftmaxBackward : RowPass<T> {
     const T among_ones = Fma(-e.weight, row.dy_per_one, e.second);
     return Fma(among_ones, row.share_of_ones, e.second * row.share_of_rest);
   }
+};
+
+struct SoftmaxFamily {
+  template <class T>
+  using Passes =
+      RowPasses<SoftmaxForward<T>, SoftmaxBackward<T, Save::kInput>,
+                SoftmaxBackward<T, Save::kOutput>, LogSoftmaxForward<T>, LogSoftmaxBackward<T>>;
 };
 
 }  // namespace jaxacts

@@ -50,9 +50,20 @@ def require_architectures(report: str, architectures: str) -> None:
 
 
 def wheel(shop: Workshop) -> str:
-    """A full build from the sdist with no nvcc on the PATH, and that wheel on each JAX."""
+    """A build for all machines, from the sdist and with no nvcc on the PATH, on each JAX."""
     sdist, path, start = shop.sdist(), shop.path_without_nvcc(), time.monotonic()
-    shop.run(shop.tools, "-m", "pip", "wheel", "--no-deps", "-w", "wheel", sdist, PATH=path)
+    shop.run(
+        shop.tools,
+        "-m",
+        "pip",
+        "wheel",
+        "--no-deps",
+        "-w",
+        "wheel",
+        sdist,
+        PATH=path,
+        JAXACTS_ALL_MACHINES="1",
+    )
     seconds, (built,) = time.monotonic() - start, (shop.folder / "wheel").iterdir()
     megabytes, names = built.stat().st_size / 1e6, zipfile.ZipFile(built).namelist()
     extras = [name for name in names if "emulator" in name or not name.startswith("jaxacts")]

@@ -17,7 +17,7 @@ def follow_recipe(copy: TrialCopy) -> None:
     recipe = (ROOT / "CONTRIBUTING.md").read_text().split("## Adding an activation")[1]
     blocks = re.findall(r"```\w+\n(.*?)```", recipe.split("\n## ")[0], re.DOTALL)
     functor, definition, export, reference, exact = blocks
-    copy.substitute("ops/activations/saturating.h", r"using SaturatingActivations[^;]*;", functor)
+    copy.substitute("ops/activations/saturating.h", r"using SaturatingFamily[^;]*;", functor)
     copy.substitute("jaxacts/_src/activations/saturating.py", r"\Z", f"\n\n{definition}")
     copy.substitute("jaxacts/__init__.py", r"from jaxacts\._src", export + "{}")
     copy.substitute("jaxacts/reference.py", r"\Z", f"\n\n{reference}")
@@ -29,9 +29,9 @@ def follow_recipe(copy: TrialCopy) -> None:
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        copy = TrialCopy(Path(folder), emulator=False)
+        families = "JAXACTS_FAMILIES=Saturating"  # The others would only make the build slower.
+        copy = TrialCopy(Path(folder), JAXACTS_CUDA="0", CMAKE_ARGS=f"-D{families}")
         follow_recipe(copy)
-        copy.keep_only("SaturatingActivations")
         copy.build()
         tests = ["tests/activations", "tests/core", "tests/gated", "tests/package/test_exports.py"]
         chosen = ["-k", "isru or its_mathematics or lists", "--implementations=reference,cpu"]

@@ -69,6 +69,10 @@ CURVES = {
             {11: (2, 0), 24: (4, 0)},
         ),
     ),
+    "Exp2BelowOne": (
+        "(2^x - 1) / x for x in [-5/16, 0].",
+        Curve(lambda x: relative(x, (2**x - 1) / x), mpf(-5 / 16), mpf(0), {24: (3, 0)}),
+    ),
     "Log1pSeries": (
         "(log1p(x) - x) / x^2 for x in [0, 1].",
         Curve(

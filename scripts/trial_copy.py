@@ -1,4 +1,4 @@
-"""A copy of the checkout that a script changes, builds without CUDA, and tests."""
+"""A copy of the checkout that a script changes, builds in its own way, and tests."""
 
 import os
 import re
@@ -16,8 +16,9 @@ _BUILD = "import build_backend; build_backend.build_wheel('.', {'build-dir': 'bu
 
 
 class TrialCopy:
-    def __init__(self, folder: Path, *, emulator: bool) -> None:
-        self.folder, self.emulator = folder, emulator
+    def __init__(self, folder: Path, **variables: str) -> None:
+        """The variables are those of its build."""
+        self.folder, self.variables = folder, variables
         for name in _FOLDERS.split():
             shutil.copytree(
                 ROOT / name, folder / name, ignore=shutil.ignore_patterns("*.so", "*.pyc")
@@ -34,19 +35,11 @@ class TrialCopy:
         require(count, f"{file} has nothing that matches {pattern!r}")
         path.write_text(text)
 
-    def keep_only(self, activations: str) -> None:
-        """The other activations would only make the build slower."""
-        self.substitute("ops/activations.h", r"tuple<[^>]*>", f"tuple<{activations}>")
-
     def python(self, *arguments: str) -> int:
         """Gives the exit status."""
         # With -S, the import hook of an editable installation cannot put the checkout in front.
         folders = [str(self.folder), *(folder for folder in sys.path if folder != str(ROOT))]
-        variables = {
-            "PYTHONPATH": os.pathsep.join(folders),
-            "JAXACTS_CUDA": "0",
-            "JAXACTS_EMULATOR": str(int(self.emulator)),
-        }
+        variables = self.variables | {"PYTHONPATH": os.pathsep.join(folders)}
         command = [sys.executable, "-S", *arguments]
         return subprocess.run(command, cwd=self.folder, env=os.environ | variables).returncode
 

@@ -1,5 +1,5 @@
 // The GPU's approximate instructions and maths library; see ops/scalar.h.
-// emulator/hardware.h mirrors this file with their documented errors.
+// emulator/approximate.h has the instructions' documented errors.
 #pragma once
 
 #define JAXACTS_OP __device__ __forceinline__
@@ -49,6 +49,9 @@ JAXACTS_OP float MinOrNan(float x, float bound) {
   return x;
 }
 #endif
+
+// ops/logit_cap.h's, at no cost: an instruction can clamp its own result to [0, 1].
+JAXACTS_OP float AtMostOne(float x) { return __saturatef(x); }
 
 // These are long. One copy per kernel, and not one per element, keeps the build short.
 #define JAXACTS_LIBRARY __device__ __noinline__ inline

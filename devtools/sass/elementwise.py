@@ -64,5 +64,10 @@ def count(kernel: Kernel) -> ElementwiseCounts:
 
 
 def count_every_kernel() -> list[ElementwiseCounts]:
-    kernels = (each for name, each in read_kernels().items() if name.startswith("Elementwise"))
+    """Those of the 16-bit types and float32, since float64 moves no packs."""
+    kernels = (
+        each
+        for name, each in read_kernels().items()
+        if name.startswith("Elementwise") and each.dtype != "float64"
+    )
     return sorted(map(count, kernels), key=lambda c: (c.kernel.dtype, c.function, c.kind))

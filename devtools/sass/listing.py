@@ -1,15 +1,11 @@
 """Disassembles a compiled module."""
 
 import functools
-import os
 import re
-import shutil
 import subprocess
-import sysconfig
-from pathlib import Path
 from typing import NamedTuple
 
-from jaxacts._src.runtime.backends import BACKENDS
+from devtools.sass.binaries import binaries, run_tool
 
 DTYPES = {"__nv_bfloat16": "bfloat16", "__half": "float16", "float": "float32", "double": "float64"}
 ITEM_BYTES = {"bfloat16": 2, "float16": 2, "float32": 4, "float64": 8}
@@ -72,16 +68,20 @@ class Kernel(NamedTuple):
         return bool(re.search(r" D(FMA|ADD|MUL|SETP)|\.F64", self.listing))
 
     def code(self) -> list[Instruction]:
-        return [
-            Instruction(int(address, 16), guard, opcode, tuple(rest.split(", ")) if rest else ())
-            for address, guard, opcode, rest in _LINE.findall(self.listing.replace(".reuse", ""))
-        ]
+        return _parse(self.listing)
 
 
-def demangle(text: str, *options: str) -> str:
-    done = subprocess.run(
-        ["c++filt", *options], input=text, capture_output=True, text=True, check=True
-    )
+@functools.lru_cache(maxsize=8)
+def _parse(listing: str) -> list[Instruction]:
+    return [
+        Instruction(int(address, 16), guard, opcode, tuple(rest.split(", ")) if rest else ())
+        for address, guard, opcode, rest in _LINE.findall(listing.replace(".reuse", ""))
+    ]
+
+
+@functools.cache
+def demangle(text: str) -> str:
+    done = subprocess.run(["c++filt"], input=text, capture_output=True, text=True, check=True)
     return done.stdout.replace("jaxacts::", "")
 
 
@@ -93,29 +93,15 @@ def kernel_name(demangled: str) -> str:
     return match[1]
 
 
-def _cuobjdump(option: str, binary: Path) -> str:
-    from_pip = Path(sysconfig.get_path("purelib"), "nvidia/cu13/bin")
-    folders = os.pathsep.join([str(from_pip), os.environ["PATH"]])
-    if (tool := shutil.which("cuobjdump", path=folders)) is None:
-        raise RuntimeError("install nvidia-cuda-cuobjdump and nvidia-cuda-nvdisasm")
-    command = [tool, option, "-arch", "sm_90", str(binary)]
-    return subprocess.run(
-        command, capture_output=True, text=True, check=True, env=os.environ | {"PATH": folders}
-    ).stdout
-
-
 @functools.cache
-def read_kernels(binary: Path | None = None) -> dict[str, Kernel]:
-    """The kernels of a binary, or else of the installed module, by name."""
-    if binary is None:
-        if (module := BACKENDS["cuda"].module) is None:
-            raise RuntimeError(BACKENDS["cuda"].load_problem)
-        binary = Path(str(module.__file__))
-    usage = re.findall(r"Function (.*):\n *REG:(\d+) STACK:(\d+)", _cuobjdump("-res-usage", binary))
-    if not usage:
-        raise RuntimeError("the installed kernels have no sm_90 code: reinstall with CUDAARCHS=90")
-    parts = _cuobjdump("-sass", binary).split("Function : ")[1:]
-    listings = dict(part.split("\n", 1) for part in parts)
+def read_kernels() -> dict[str, Kernel]:
+    """The installed kernels, by name."""
+    resources, code = (
+        "".join(run_tool("cuobjdump", option, "-arch", "sm_90", each) for each in binaries())
+        for option in ("-res-usage", "-sass")
+    )
+    usage = re.findall(r"Function (.*):\n *REG:(\d+) STACK:(\d+)", resources)
+    listings = dict(part.split("\n", 1) for part in code.split("Function : ")[1:])
     names = map(kernel_name, demangle("\n".join(entry[0] for entry in usage)).splitlines())
     return {
         name: Kernel(name, listings[mangled], int(registers), int(stack))

@@ -26,6 +26,7 @@ class Launch(NamedTuple):
     blocks: tuple[int, int]
     threads: int
     parameters: bytes
+    symbol: str  # The kernel's mangled name.
 
 
 class Trace(NamedTuple):
@@ -63,7 +64,8 @@ class _Block:
 
     def next_threads(self) -> tuple[Instruction, Threads]:
         """Those that are furthest behind, and not waiting for others of their warp."""
-        for counter in np.unique(self.counters[self.counters != _EXITED]):
+        counter = -1
+        while (counter := self.counters[self.counters > counter].min(initial=_EXITED)) != _EXITED:
             instruction, threads = self.code[counter], self.counters == counter
             if instruction.name == "BSYNC":
                 late = self.joining[instruction.operands[0]] & ~threads & (self.counters != _EXITED)

@@ -16,6 +16,7 @@ import numpy as np
 from jax import Array
 
 import jaxacts
+from devtools import kernel_calls
 from devtools.sass.in_flight import bursts, bytes_in_flight
 from devtools.sass.listing import Kernel, demangle, kernel_name, read_kernels
 from devtools.sass.replay import Launch, Trace, replay
@@ -39,17 +40,15 @@ class RowCounts(NamedTuple):
 
 def record(run: Callable[[], Any]) -> tuple[Any, list[Launch]]:
     """What `run` returns, with no kernel run, and the launches that it would have made."""
-    module: Any = BACKENDS["emulator"].module
-    if module is None:
-        raise RuntimeError(BACKENDS["emulator"].load_problem)
+    module = kernel_calls.emulator()
     module.start_recording()
     try:
         result = jax.block_until_ready(run())
     finally:
         recorded = module.stop_recording()
     return result, [
-        Launch(kernel_name(demangle(name, "--types")), (x, y), threads, parameters)
-        for name, x, y, threads, parameters in recorded
+        Launch(kernel_name(demangle(symbol)), (x, y), threads, parameters, symbol)
+        for symbol, x, y, threads, parameters in recorded
     ]
 
 
@@ -67,10 +66,14 @@ def count_launches(launches: list[Launch], elements: int, kernels: dict[str, Ker
 def record_both_ways(
     function: Callable[..., Array], shape: tuple[int, ...], dtype: str
 ) -> tuple[list[Launch], list[Launch]]:
+    def both(x: Array) -> Any:
+        y, pullback = jax.vjp(partial(function, implementation="emulator"), x)
+        return y, pullback(y)
+
     with jax.default_device(jax.devices("cpu")[0]):
-        emulated = partial(function, implementation="emulator")
-        (y, pullback), forward = record(lambda: jax.vjp(emulated, jnp.zeros(shape, dtype)))
-        return forward, record(lambda: pullback(y))[1]
+        _, launches = record(lambda: jax.jit(both)(np.zeros(shape, jnp.dtype(dtype))))
+    forward = [launch for launch in launches if "Backward" not in launch.kernel]
+    return forward, [launch for launch in launches if "Backward" in launch.kernel]
 
 
 def count(
@@ -89,31 +92,13 @@ def cross_entropy(x: Array, **settings: Any) -> Array:
     return jaxacts.softmax_cross_entropy_with_integer_labels(x, labels, 1, **settings)
 
 
-def _call(kernel: dict[str, Any], shape: tuple[int, ...]) -> Any:
-    """Calls an entry of the kernel table on rows along axis 1."""
-    per_row = (shape[0], 1, *shape[2:])
-    arrays = {
-        "elements": np.zeros(shape, jnp.dtype(kernel["dtype"])),
-        "position": np.zeros(per_row, np.int32),
-        "number": np.zeros(per_row, np.float32),
-    }
-    target = BACKENDS["emulator"].target(f"rows_{kernel['direction']}")
-    call = jax.ffi.ffi_call(target, [arrays[kind] for kind in kernel["results"].values()])
-    operands = (arrays[kind] for kind in ("elements", *kernel["operands"].values()))
-    attributes = {"function": kernel["function"], "save": kernel["save"], "axis": 1}
-    if kernel["parameters"]:
-        attributes["parameters"] = np.ones(kernel["parameters"])
-    with jax.default_device(jax.devices("cpu")[0]):
-        return call(*operands, **attributes)
-
-
 def count_every_kernel() -> Iterator[RowCounts]:
     """Each 16-bit and float32 kernel, at a shape that gives its threads enough to do."""
     module: Any = BACKENDS["cuda"].module
     narrow = [k for k in module.kernels if k["family"] == "rows" and k["dtype"] != "float64"]
     seen = set()
     for kernel, shape in itertools.product(narrow, [(128, 1024), (1, 64, 1024), (128, 64, 49)]):
-        _, launches = record(partial(_call, kernel, shape))
+        _, launches = record(kernel_calls.rows(kernel, shape).on_zeros)
         if launches[0].kernel not in seen:
             seen.add(launches[0].kernel)
             yield count_launches(launches, math.prod(shape), read_kernels())

@@ -1,7 +1,7 @@
 // Powers, exponentials, logarithms and waves.
 #pragma once
 
-#include "ops/activation_list.h"
+#include "ops/family.h"
 #include "ops/math.h"
 
 namespace jaxacts {
@@ -112,7 +112,6 @@ struct Cos {
   JAXACTS_OP T Slope(T x) const { return -Sine(x); }
 };
 
-using ElementaryActivations =
-    Activations<Exp, Log, Log1mexp, Sqrt, Square, Reciprocal, Pow, Sin, Cos>;
+using ElementaryFamily = Activations<Exp, Log, Log1mexp, Sqrt, Square, Reciprocal, Pow, Sin, Cos>;
 
 }  // namespace jaxacts

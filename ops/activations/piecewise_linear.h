@@ -1,7 +1,7 @@
 // Functions whose slope takes a few constant values.
 #pragma once
 
-#include "ops/activation_list.h"
+#include "ops/family.h"
 #include "ops/math.h"
 
 namespace jaxacts {
@@ -159,7 +159,7 @@ struct Round {
   JAXACTS_OP T Value(T x) const { return RoundToEven(x); }
 };
 
-using PiecewiseLinearActivations =
+using PiecewiseLinearFamily =
     Activations<Identity, Relu, LeakyRelu, Brelu, Relu6, HardTanh, HardSigmoid, SparseSigmoid,
                 Softshrink, HardShrink, ThresholdedRelu, Abs, Ceil, Floor, Round>;
 

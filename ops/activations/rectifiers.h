@@ -1,7 +1,7 @@
 // Curved, monotonic relatives of relu.
 #pragma once
 
-#include "ops/activation_list.h"
+#include "ops/family.h"
 #include "ops/math.h"
 
 namespace jaxacts {
@@ -129,7 +129,7 @@ struct SquaredRelu {
   JAXACTS_OP T SlopeFromOutput(T y) const { return T(2) * FastSqrt(y); }
 };
 
-using RectifierActivations = Activations<Elu, Selu, Celu, Softplus, LogSigmoid, SoftRelu,
-                                         Squareplus, SparsePlus, SquaredRelu>;
+using RectifiersFamily = Activations<Elu, Selu, Celu, Softplus, LogSigmoid, SoftRelu, Squareplus,
+                                     SparsePlus, SquaredRelu>;
 
 }  // namespace jaxacts

@@ -1,7 +1,7 @@
 // S-shaped functions, and tanh's complement.
 #pragma once
 
-#include "ops/activation_list.h"
+#include "ops/family.h"
 #include "ops/math.h"
 
 namespace jaxacts {
@@ -74,6 +74,6 @@ struct SoftSign {
   static JAXACTS_OP T Gap(T x) { return Rcp(T(1) + Magnitude(x)); }
 };
 
-using SaturatingActivations = Activations<Sigmoid, Tanh, Stanh, TanhShrink, SoftSign>;
+using SaturatingFamily = Activations<Sigmoid, Tanh, Stanh, TanhShrink, SoftSign>;
 
 }  // namespace jaxacts

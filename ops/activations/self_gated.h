@@ -5,7 +5,7 @@
 // back unchanged.
 #pragma once
 
-#include "ops/activation_list.h"
+#include "ops/family.h"
 #include "ops/math.h"
 
 namespace jaxacts {
@@ -175,6 +175,22 @@ struct HardSilu {
   }
 };
 
-using SelfGatedActivations = Activations<Silu, Swish, GeluTanh, GeluErf, Mish, HardSilu>;
+// The two factors of gpt-oss's activation. It has gated kernels only.
+template <class T, Dtype kDtype>
+struct ClampedSwiglu {
+  static constexpr char kName[] = "clamped_swiglu";
+  static constexpr bool kFusesGate = true;
+  T limit, alpha, offset;
+  JAXACTS_OP T Value(T x) const { return Gate().Value(MinOrNan(x, limit)); }
+  JAXACTS_OP T Slope(T x) const {
+    return Select(x > limit, T(0), Gate().Slope(MinOrNan(x, limit)));
+  }
+  JAXACTS_OP T Up(T up) const { return Clamp(up, -limit, limit) + offset; }
+  JAXACTS_OP Bool<T> Clips(T up) const { return Magnitude(up) > limit; }
+
+  JAXACTS_OP Swish<T, kDtype> Gate() const { return {alpha}; }
+};
+
+using SelfGatedFamily = Activations<Silu, Swish, GeluTanh, GeluErf, Mish, HardSilu, ClampedSwiglu>;
 
 }  // namespace jaxacts

@@ -108,7 +108,7 @@ def test_a_launcher_s_error_is_returned(implementation):
         assert_close(without_scratch().sum(), 1.0)
         return
     with pytest.raises(
-        (jax.errors.JaxRuntimeError, ValueError), match="could not be launched: the scratch"
+        (jax.errors.JaxRuntimeError, ValueError), match="could not run: the scratch"
     ):
         without_scratch()
 

@@ -19,7 +19,7 @@ def run_large(request, implementation):
             pytest.skip("needs a GPU with 24 GB")
     elif implementation != "cpu" or not request.config.getoption("large_arrays"):
         pytest.skip(
-            "needs a GPU, or the CPU kernels and --large-arrays; test_sanitizer.py checks offsets"
+            "needs a GPU, or the CPU kernels and --large-arrays; the emulator checks offsets"
         )
 
     def run(function):

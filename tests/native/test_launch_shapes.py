@@ -1,8 +1,7 @@
 """Every way in which the CUDA launchers deal elements to threads, in few and small launches.
 
-The GPU check runs this file under compute-sanitizer, and scripts/check_barriers.py expects it to
-fail without any one barrier. Each call is a program of its own, so that its arrays are allocations
-of their own and an overrun leaves them.
+The GPU check runs this file under compute-sanitizer. Each call's arrays are arguments or results of
+its program, so that they are allocations of their own and an overrun leaves them.
 """
 
 import contextlib
@@ -100,18 +99,6 @@ def test_rows_with_a_soft_cap_or_soft_targets(case, implementation):
             loss, dx = jax.block_until_ready(value_and_pullback(bound)(dloss, x))
         want = exact_losses.label_loss(np.moveaxis(x, 1, -1), labels, **options)
         exact_losses.check_loss(case.dtype, (loss, np.moveaxis(dx, 1, -1)), want, dloss)
-
-
-@pytest.mark.parametrize("seed", [1, 2, 3])
-def test_rows_in_other_orders_of_warps(seed):
-    emulator = BACKENDS["emulator"].module
-    emulator.set_schedule_seed(seed)
-    try:
-        with jax.default_device(jax.devices("cpu")[0]):
-            for name in ("two groups of warps", "pairs of rows"):
-                check_rows(ROW_SHAPES[name], "emulator")
-    finally:
-        emulator.set_schedule_seed(0)
 
 
 @each_row_shape

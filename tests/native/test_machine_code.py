@@ -1,5 +1,6 @@
 """The kernels' sm_90 machine code."""
 
+import itertools
 import math
 from functools import partial
 
@@ -7,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxacts
-from devtools.sass import elementwise, rows
+from devtools.sass import budgets, elementwise, rows
 from devtools.sass.in_flight import TARGET_BYTES, bursts, resident_threads
 from devtools.sass.listing import Instruction, read_kernels
 from jaxacts._src.runtime.backends import BACKENDS
@@ -20,6 +21,11 @@ BUDGETS = {
     "BackwardFromOutput": 36,
     "BackwardFromMask": 36,
 }
+BIASED = [
+    lambda x, **more: jaxacts.gelu(x, bias=x[0], **more),
+    lambda x, **more: jaxacts.swiglu(x, bias=x[0], **more),
+    lambda x, **more: jaxacts.swiglu(x, x, bias=(x[0], x[1]), **more),
+]
 
 
 def is_held_to_the_limits(kernel):
@@ -29,7 +35,8 @@ def is_held_to_the_limits(kernel):
 
 # One test, since every worker that runs a part of it would disassemble the module again.
 def test_machine_code(subtests):
-    for check in (check_spills, check_elementwise, check_rows_in_flight, check_softmax):
+    row_checks = check_rows_in_flight, check_softmax, check_budgets
+    for check in (check_spills, check_elementwise, check_waves, *row_checks):
         with subtests.test(check.__name__):
             check()
 
@@ -42,7 +49,7 @@ def check_spills():
 
 
 def check_elementwise():
-    counts = [c for c in elementwise.count_every_kernel() if c.kernel.dtype != "float64"]
+    counts = elementwise.count_every_kernel()
     assert len(counts) > 500
     assert not [c.kernel.name for c in counts if c.widths != {16}]
     assert not [(c.kernel.name, c.waits, c.in_flight) for c in counts if c.in_flight < TARGET_BYTES]
@@ -63,6 +70,21 @@ def check_elementwise():
     ]
 
 
+def check_waves():
+    """A thread that sums a bias's gradient runs long, so a last wave of few blocks costs much."""
+    for shape, function in itertools.product([(16384, 4096), (8192, 5632)], BIASED):
+        _, (launch,) = rows.record_both_ways(function, shape, "bfloat16")
+        resident = resident_threads(read_kernels()[launch.kernel].registers, launch.threads)
+        waves = launch.blocks[0] * launch.threads / (132 * resident)
+        assert waves / math.ceil(waves) > 0.95, (launch.kernel, shape, waves)
+
+
+def check_budgets():
+    spending = list(budgets.count_spending())
+    assert len(spending) == 30
+    assert not [each for each in spending if each.instructions > each.budget]
+
+
 def check_rows_in_flight():
     counts = {c.kernel.name: c for c in rows.count_every_kernel()}
     narrow = {
@@ -75,9 +97,9 @@ def check_rows_in_flight():
 def check_softmax():
     # Just past a power of two, a row's threads have the least to do.
     lengths = [128, 129, 135, 197, 257, 520, 1024, 2049, 4104, 16385, 32769, 50257, 65536]
-    budgets = {(128, 64): 36} | {(128, length): 24 for length in lengths}
-    budgets |= {(8, channels, 1024): 30 for channels in (10, 21, 33, 64, 257, 1000)}
-    for shape, budget in budgets.items():
+    most = {(128, 64): 36} | {(128, length): 24 for length in lengths}
+    most |= {(8, channels, 1024): 30 for channels in (10, 21, 33, 64, 257, 1000)}
+    for shape, budget in most.items():
         for launches in rows.record_both_ways(partial(jaxacts.softmax, axis=1), shape, "bfloat16"):
             counts = rows.count_launches(launches, math.prod(shape), read_kernels())
             assert counts.launches == 1 and counts.per_element <= budget, (

@@ -1,4 +1,4 @@
-"""Builds and runs sanitizer/: odd sizes, misaligned buffers and offsets past 2³¹."""
+"""Builds and runs sanitizer/: the CPU kernels at odd sizes, in place and misaligned."""
 
 import os
 import re
@@ -16,11 +16,8 @@ def run(*command):
     return done.stdout
 
 
-def test_kernels_are_clean_under_address_sanitizer():
+def test_the_cpu_kernels_are_clean_under_address_sanitizer():
     build = HERE.parent.parent / "build/sanitizer"
     run("cmake", "-S", HERE / "sanitizer", "-B", build, "-G", "Ninja")
-    run("cmake", "--build", build, "-j", "2")
-    emulated, host = run(build / "emulated"), run(build / "host")
-    assert int(re.match(r"(\d+) kernels are clean", emulated)[1]) > 270
-    assert f"{74907 * 28672} elements are reached" in emulated
-    assert int(re.match(r"(\d+) kernels are clean", host)[1]) > 80
+    run("cmake", "--build", build)
+    assert int(re.match(r"(\d+) kernels are clean", run(build / "sanitized"))[1]) > 160

@@ -8,9 +8,10 @@ import pytest
 
 import build_backend
 from devtools.report import ROOT
+from tests.support.processes import program
 
 VARIABLES = [
-    *("JAXACTS_CUDA", "JAXACTS_EMULATOR"),
+    *("JAXACTS_CUDA", "JAXACTS_CPU", "JAXACTS_EMULATOR", "JAXACTS_ALL_MACHINES"),
     *("CUDACXX", "CUDAFLAGS", "CUDAARCHS", "CMAKE_CUDA_ARCHITECTURES"),
 ]
 
@@ -21,8 +22,7 @@ def _clean_environment(monkeypatch):
 
 
 def put_nvcc_on_the_path(folder, status):
-    (folder / "nvcc").write_text(f"#!/bin/sh\nexit {status}\n")
-    (folder / "nvcc").chmod(0o755)
+    program(folder, "nvcc", f"exit {status}")
     os.environ["PATH"] = str(folder)
 
 
@@ -34,7 +34,7 @@ def test_without_cuda_nothing_is_downloaded(text, tmp_path):
     assert (os.environ["JAXACTS_CUDA"], os.environ["JAXACTS_EMULATOR"]) == ("OFF", "OFF")
 
 
-@pytest.mark.parametrize("variable", VARIABLES[:2])
+@pytest.mark.parametrize("variable", VARIABLES[:4])
 def test_a_misspelt_switch_is_refused(variable):
     os.environ[variable] = "flase"
     with pytest.raises(SystemExit, match=f"{variable} must be 0 or 1, not 'flase'"):
@@ -59,13 +59,13 @@ def test_an_nvcc_that_cannot_compile_is_replaced(tmp_path, monkeypatch):
     assert os.environ["CUDACXX"] == str(downloaded)
 
 
-def architectures(folder, **variables):
+def architectures(folder, call="chosen_architectures(chosen)", **variables):
     script = folder / "script.cmake"
     script.write_text(
         f'cmake_minimum_required(VERSION 3.26)\ninclude("{ROOT}/cmake/architectures.cmake")\n'
-        'chosen_architectures(chosen)\nmessage("${chosen}")'
+        f'{call}\nmessage("${{chosen}}")'
     )
-    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    path = os.pathsep.join([str(folder), sysconfig.get_path("scripts"), os.environ["PATH"]])
     environment = os.environ | variables | {"PATH": path}
     done = subprocess.run(["cmake", "-P", script], env=environment, capture_output=True, text=True)
     return done.stderr.strip()
@@ -89,3 +89,24 @@ def test_architectures_as_people_type_them(variable, text, chosen, tmp_path):
 
 def test_a_card_s_name_is_no_architecture(tmp_path):
     assert "'h100' is no CUDA architecture" in architectures(tmp_path, CUDAARCHS="H100")
+
+
+@pytest.mark.parametrize(
+    "smi, chosen",
+    [
+        ("echo 9.0; echo 8.6; echo 9.0", "90;86"),
+        ("echo 9.0; echo 12.1", ""),  # This nvcc is older than the second card.
+        ("echo 'No devices were found'", ""),
+        ("echo 'NVML library version: 9.0'; exit 18", ""),
+    ],
+)
+def test_the_default_build_is_for_the_cards_at_hand(smi, chosen, tmp_path):
+    program(tmp_path, "nvidia-smi", smi)
+    program(tmp_path, "nvcc", "echo sm_86; echo sm_90; echo sm_120")
+    assert architectures(tmp_path, "present_architectures(chosen nvcc)") == chosen
+
+
+def test_the_emulator_without_cuda_is_refused():
+    os.environ.update(JAXACTS_CUDA="0", JAXACTS_EMULATOR="1")
+    with pytest.raises(SystemExit, match="JAXACTS_EMULATOR=1 runs what nvcc compiles"):
+        build_backend._set_variables()

@@ -37,7 +37,7 @@ def test_the_reference_runs_after_one_warning(cause, use_backend, monkeypatch):
             )
         )
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+        warnings.filterwarnings("always", "jaxacts")
         for function in (jaxacts.gelu, jaxacts.softmax):
             assert not h100.custom_calls(h100.compile_on_one(function, X))
     (message,) = (str(warning.message) for warning in caught)

@@ -32,3 +32,10 @@ def finish(process):
 
 def script(code, *arguments, **environment):
     return start("-c", textwrap.dedent(code), *arguments, **environment)
+
+
+def program(folder, name, script):
+    """A shell script that stands in for a program."""
+    path = folder / name
+    path.write_text("#!/bin/sh\n" + textwrap.dedent(script))
+    path.chmod(0o755)

@@ -16,6 +16,13 @@ constexpr int kLanes = 8;
 constexpr int kLanes = 4;
 #endif
 
+// Few processors have only the portable vectors, so those kernels are made quick to compile.
+#if defined(__AVX2__) || defined(__aarch64__)
+constexpr bool kIsFallback = false;
+#else
+constexpr bool kIsFallback = true;
+#endif
+
 using Floats = float __attribute__((vector_size(4 * kLanes)));
 using Ints = int32_t __attribute__((vector_size(4 * kLanes)));
 using Words = uint32_t __attribute__((vector_size(4 * kLanes)));

@@ -15,14 +15,27 @@ from jaxacts._src.lowering.custom_call import Emitter, Operand
 from jaxacts._src.lowering.hlo import Shape, broadcast, reshape, sum_over
 from jaxacts._src.lowering.sharding import explicit_shards
 
-# A thread sums 8 columns over the rows of one slot. More rows make the partial sums smaller, and
-# fewer make more threads; this many fill an H100 about half.
-_WANTED_THREADS = 1 << 17
-_FEWEST_ROWS, _MOST_ROWS = 16, 64
+# A thread sums 16 bytes of columns over the rows of one slot. More rows make the partial sums
+# smaller, and fewer make more threads.
+_FEWEST_ROWS, _MOST_ROWS = 16, 128
+# The threads that an H100 runs at once, by the arrays that each reads: see MapShape in cuda/map.h.
+_WAVE_THREADS = {"plain": 132 * 4 * 256, "gated": 132 * 3 * 256}
 # On the CPU a slot is a task. A few large ones suffice, as long as their float32 sums stay short.
 _CPU_SLOTS, _CPU_SLOT_ELEMENTS, _CPU_MOST_ROWS = 32, 1 << 14, 256
 # An array this small may as well have a group for every row.
 _SMALL = 1 << 18
+
+
+def _rows_in_whole_waves(emitter: Emitter, rows: int, halves: int) -> int:
+    """The rows of a slot. A last wave with few blocks would take as long as a full one."""
+    dy = emitter.operand_types.get("dy", emitter.leading)  # Only the backward pass has slots.
+    is_gated = halves == 2 or "up" in emitter.result_types
+    threads_per_slot = math.ceil(
+        dy.size * dy.dtype.itemsize / (16 * emitter.devices * max(rows, 1))
+    )
+    slots_per_wave = _WAVE_THREADS["gated" if is_gated else "plain"] / max(threads_per_slot, 1)
+    waves = math.ceil(max(rows / _MOST_ROWS, 1) / slots_per_wave)
+    return math.ceil(rows / math.floor(waves * slots_per_wave))
 
 
 class Tiles(NamedTuple):
@@ -49,10 +62,10 @@ class Tiles(NamedTuple):
                 break
         if emitter.backend.name == "cpu":
             wanted = max(rows // _CPU_SLOTS, _CPU_SLOT_ELEMENTS // max(1, x.shape[-1] // halves))
-            per_slot = min(max(wanted, _FEWEST_ROWS), _CPU_MOST_ROWS)
+            wanted = min(wanted, _CPU_MOST_ROWS)
         else:
-            wanted = x.size // emitter.devices // (8 * _WANTED_THREADS)
-            per_slot = min(max(wanted, _FEWEST_ROWS), _MOST_ROWS)
+            wanted = _rows_in_whole_waves(emitter, rows, halves)
+        per_slot = max(wanted, _FEWEST_ROWS)
         return cls(groups, rows, halves, runs, math.ceil(rows / per_slot), batch_rank)
 
     @property

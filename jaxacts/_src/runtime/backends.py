@@ -78,8 +78,12 @@ def _load(name: str, platform: str, how_to_build: str) -> Backend:
 # On import, so that an exported program finds its handlers. This starts no JAX backend.
 BACKENDS = {
     "cuda": _load("cuda", "cuda", "Reinstall jaxacts on Linux without JAXACTS_CUDA=0"),
-    "cpu": _load("cpu", "cpu", "Install jaxacts with pip"),
-    "emulator": _load("emulator", "cpu", "Reinstall jaxacts with JAXACTS_EMULATOR=1"),
+    "cpu": _load("cpu", "cpu", "Install jaxacts with pip, without JAXACTS_CPU=0"),
+    "emulator": _load(
+        "emulator",
+        "cpu",
+        "Reinstall jaxacts on Linux with JAXACTS_EMULATOR=1, and without JAXACTS_CUDA=0",
+    ),
 }
 
 

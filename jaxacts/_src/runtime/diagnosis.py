@@ -64,7 +64,13 @@ def describe_build(version: str) -> Iterator[str]:
     if cuda:
         built = f"{driver.describe(cuda.architectures.split())} (nvcc {cuda.cuda_version})"
     yield f"CUDA architectures: {built}"
-    yield f"CPU instructions: {cpu.current_level() if cpu else 'none'}"
+    instructions = cpu.current_level() if cpu else "none"
+    if cpu and cpu.best_level() not in cpu.available_levels():
+        instructions += (
+            f", though this processor has {cpu.best_level()}, which was not built. For quicker CPU "
+            "kernels, reinstall jaxacts here with --no-cache-dir, or with JAXACTS_ALL_MACHINES=1"
+        )
+    yield f"CPU instructions: {instructions}"
 
 
 def describe_devices() -> str:

@@ -199,6 +199,7 @@ void CheckEveryKernel() {
                         {1, 20001, 1},
                         {1, 40003, 1},
                         {2, 5, 3},
+                        {2, 5, 41},
                         {1, 301, 17},
                         {1, 601, 17}}) {
       RunRows(kernel, shape, false, ++turn % 2 == 0);

@@ -1,9 +1,8 @@
-// What the launchers need of CUDA. emulator/runtime.h offers the same on the CPU.
+// The instructions with which the kernels move, convert and exchange their values.
 #pragma once
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
-#include <cuda_runtime.h>
 #include <hardware.h>
 
 #include <cstdint>
@@ -32,20 +31,21 @@ JAXACTS_OP uint32_t NarrowPair(float low, float high, __half) {
   return reinterpret_cast<const uint32_t&>(pair);
 }
 
+#if __CUDA_ARCH__ >= 800
+inline constexpr bool kHasMaxOfPairs = true;
+#else
+inline constexpr bool kHasMaxOfPairs = false;
+#endif
+
 // The larger in each half. A NaN counts as missing.
 template <class S>
 JAXACTS_OP uint32_t MaxOfPairs(uint32_t a, uint32_t b, S) {
-#if __CUDA_ARCH__ >= 800
   if constexpr (std::is_same_v<S, __half>) {
     asm("max.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   } else {
     asm("max.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   }
   return a;
-#else
-  return NarrowPair(fmaxf(WidenHalf(a, 0, S()), WidenHalf(b, 0, S())),
-                    fmaxf(WidenHalf(a, 1, S()), WidenHalf(b, 1, S())), S());
-#endif
 }
 
 // The same half of each of two words, that of `low` in the low half.
@@ -64,6 +64,12 @@ JAXACTS_OP uint32_t MaxAsFloats(uint32_t word, uint32_t other) {
   return __float_as_uint(fmaxf(__uint_as_float(word), __uint_as_float(other)));
 }
 
+// Gives 0 for a count of 64 or more, which C++ leaves undefined.
+JAXACTS_OP uint64_t ShiftLeft(uint64_t bits, uint32_t count) {
+  asm("shl.b64 %0, %0, %1;" : "+l"(bits) : "r"(count));
+  return bits;
+}
+
 // address + a b, in one instruction. ptxas turns a run of the same in C++, or of mad.wide, into
 // twice as many additions.
 JAXACTS_OP uintptr_t AddProduct(uintptr_t address, uint32_t a, uint32_t b) {
@@ -76,10 +82,12 @@ JAXACTS_OP uintptr_t AddProduct(uintptr_t address, uint32_t a, uint32_t b) {
 }
 
 // These accesses say that they are to global memory, which the compiler cannot tell of an address
-// from AddProduct. Two bytes go to and from the low half of a 32-bit word.
+// from AddProduct. One or two bytes go to and from the low end of a 32-bit word.
 template <int kBytes, class Word>
 JAXACTS_OP void LoadWord(Word& word, const void* address) {
-  if constexpr (kBytes == 2) {
+  if constexpr (kBytes == 1) {
+    asm volatile("ld.global.u8 %0, [%1];" : "=r"(word) : "l"(address));
+  } else if constexpr (kBytes == 2) {
     asm volatile("ld.global.u16 %0, [%1];" : "=r"(word) : "l"(address));
   } else if constexpr (kBytes == 4) {
     asm volatile("ld.global.b32 %0, [%1];"
@@ -145,16 +153,6 @@ template <class Shared>
 JAXACTS_OP Shared& SharedMemory() {
   alignas(16) __shared__ char bytes[sizeof(Shared)];
   return *reinterpret_cast<Shared*>(bytes);
-}
-
-// kCooperative says that the threads of a block shuffle or synchronise, for the emulator's sake.
-template <auto kKernel, bool kCooperative, class... Args>
-const char* Enqueue(dim3 blocks, unsigned threads, void* stream, Args... args) {
-  void* pointers[] = {&args...};
-  const cudaError_t status =
-      cudaLaunchKernel(reinterpret_cast<const void*>(kKernel), blocks, threads, pointers, 0,
-                       static_cast<cudaStream_t>(stream));
-  return status == cudaSuccess ? nullptr : cudaGetErrorString(status);
 }
 
 }  // namespace jaxacts

@@ -1,0 +1,44 @@
+// Chooses the launcher of each pass and dtype, for the instruction set that it is compiled for.
+#pragma once
+
+#include "cpu/map.h"
+#include "cpu/rows.h"
+#include "cpu/tabulated.h"
+#include "cpu/widened.h"
+#include "ops/catalog.h"
+
+namespace jaxacts {
+namespace {
+
+template <Dtype kStored>
+struct CpuBackend {
+  // What is rare on a CPU runs in the float32 loops, which halves the time to build the rest.
+  static constexpr bool kWidens = kStored == kFloat16 || (kStored == kBfloat16 && kIsFallback);
+  static constexpr Dtype kDtype = kStored, kAccuracy = kWidens ? kFloat32 : kStored;
+  using Real = typename Lanes<kDtype>::Real;
+
+  template <class Pass>
+  static const char* Map(const Pass& pass, const MapWork& work, void* pool) {
+    if constexpr (IsTabulated<Pass, kDtype>() && !kIsFallback) {
+      DriveTabulated<kDtype>(pass, work, pool);
+    } else if constexpr (kWidens) {
+      DriveWidened(SpanKernelOf<kFloat32>(pass), kConversions<kDtype>, work, pool);
+    } else {
+      DriveMap(SpanKernelOf<kDtype>(pass), work, pool);
+    }
+    return nullptr;
+  }
+
+  template <class Pass>
+  static const char* Rows(const Pass& pass, const RowWork& work, void* pool) {
+    if constexpr (kWidens || (kDtype == kBfloat16 && Pass::kIsRetired)) {
+      SweepWidened(SweepRows<kFloat32, Pass>, &pass, kConversions<kDtype>, work, pool);
+    } else {
+      SweepRows<kDtype, Pass>(&pass, work, pool);
+    }
+    return nullptr;
+  }
+};
+
+}  // namespace
+}  // namespace jaxacts

@@ -1,6 +1,6 @@
 """Checks jaxacts on this machine's NVIDIA GPU, in under ten minutes and with no network.
 
-It builds the checkout for this card into build/gpu-check/, and writes nothing into the Python
+It builds the CUDA kernels for this card into build/gpu-check/, and writes nothing into the Python
 environment. That needs CUDA JAX, Flax, optax, Equinox, scikit-learn, pytest with xdist, hypothesis,
 mpmath, matplotlib, flatbuffers, scikit-build-core, nanobind and CMake. nvcc and
 compute-sanitizer must be on the PATH.
@@ -112,7 +112,9 @@ def main() -> int:
     folder = arguments.results or (report.RESULTS if cards else report.ROOT / "build")
     prefix = folder.resolve() / report.slug(device)
     path = prefix.with_suffix(".json")
-    installation = Installation(sorted({architecture for _, architecture in cards}) or ["90"])
+    installation = Installation(
+        sorted({architecture for _, architecture in cards}) or ["90"], not cards
+    )
     stages = plan(installation, prefix, len(cards))
     is_whole = len(set(arguments.only)) == len(stages)
     wanted = {*arguments.only, *([] if installation.is_current() else ["build"])}

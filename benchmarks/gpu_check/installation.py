@@ -8,7 +8,7 @@ from pathlib import Path
 
 from devtools.report import ROOT
 
-_NATIVE = ("cmake", "cpu", "cuda", "emulator", "ffi", "ops")
+_NATIVE = ("cmake", "cuda", "emulator", "ffi", "ops")
 
 _HIDE_EDITABLE = """\
 # The import hook of an editable jaxacts would find its own kernels before those of this folder.
@@ -21,10 +21,11 @@ sys.meta_path[:] = [hook for hook in sys.meta_path if "jaxacts" not in type(hook
 class Installation:
     """The compiled modules. Stages run in the checkout, and take the Python code from there."""
 
-    def __init__(self, architectures: list[str]) -> None:
-        self.architectures = architectures
+    def __init__(self, architectures: list[str], is_rehearsal: bool = False) -> None:
+        self.architectures, self.is_rehearsal = architectures, is_rehearsal
         python = sys.implementation.cache_tag
-        self.folder = ROOT / "build/gpu-check" / f"{python}-sm_{'_'.join(architectures)}"
+        card = "emulator" if is_rehearsal else f"sm_{'_'.join(architectures)}"
+        self.folder = ROOT / "build/gpu-check" / f"{python}-{card}"
         self.site = self.folder / "site"
         self._stamp = self.site / "built-from"
 
@@ -46,7 +47,8 @@ class Installation:
             "PATH": before("PATH", sysconfig.get_path("scripts")),
             "MAKEFLAGS": "",  # make's limit of two jobs would hold for the build too.
             "JAXACTS_CUDA": "1",
-            "JAXACTS_EMULATOR": "1",
+            "JAXACTS_CPU": "0",
+            "JAXACTS_EMULATOR": str(int(self.is_rehearsal)),
         }
 
     def is_current(self) -> bool:

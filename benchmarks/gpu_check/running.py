@@ -17,6 +17,7 @@ from devtools.report import ROOT
 PASSED, FAILED, OUT_OF_TIME = "passed", "failed", "out of time"
 # Neither of these fails the check. The last stage times kernels for as long as there is time.
 SKIPPED, PARTIAL = "skipped", "partial"
+_SECONDS_TO_REPORT = 4  # An interrupted pytest still prints what it has found.
 
 
 def _without_paths(text: str) -> str:
@@ -39,6 +40,8 @@ def _execute(
             stderr=subprocess.STDOUT,
             errors="replace",
             start_new_session=True,
+            # A shell's background job would pass on that it ignores this signal.
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         )
     except OSError as error:
         return FAILED, f"{stage.command[0]} cannot be started: {error.strerror}"
@@ -51,10 +54,14 @@ def _execute(
 
     reader = threading.Thread(target=keep_output, daemon=True)
     reader.start()
+    grace = min(_SECONDS_TO_REPORT, seconds / 4)
     try:
-        outcome = FAILED if process.wait(seconds) else PASSED
+        outcome = FAILED if process.wait(seconds - grace) else PASSED
     except subprocess.TimeoutExpired:
         outcome = OUT_OF_TIME
+        with contextlib.suppress(ProcessLookupError, subprocess.TimeoutExpired):
+            os.killpg(process.pid, signal.SIGINT)
+            process.wait(grace)
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)  # Its workers too.
@@ -64,14 +71,16 @@ def _execute(
 
 def run(stage: Stage, seconds: float, variables: dict[str, str], log: TextIO) -> dict[str, Any]:
     if not stage.command:
-        return {"outcome": SKIPPED, "seconds": 0, "note": stage.note, "output": ""}
+        return {"outcome": SKIPPED, "seconds": 0, "note": stage.note, "failures": [], "output": ""}
     print(f"\n==== {stage.name}", file=log, flush=True)
     if stage.timings:
         stage.timings.unlink(missing_ok=True)
     start = time.monotonic()
     outcome, output = _execute(stage, seconds, variables, log)
     counts = re.findall(r"^(\d+ (?:passed|failed|skipped|error).*?) in \d", output, re.M)
-    note = "; ".join(filter(None, [*counts[-1:], stage.note]))
+    failures = list(dict.fromkeys(re.findall(r"^FAILED (.*?)(?: - .*)?$", output, re.M)))
+    found = counts[-1:] or [f"{len(failures)} failed"] * bool(failures)
+    note = "; ".join([*found, *filter(None, [stage.note])])
     if outcome == PASSED and (objection := stage.objection(output)):
         outcome, note = FAILED, objection
     elif outcome == OUT_OF_TIME and stage.timings and stage.timings.exists():
@@ -82,5 +91,6 @@ def run(stage: Stage, seconds: float, variables: dict[str, str], log: TextIO) ->
         "outcome": outcome,
         "seconds": round(time.monotonic() - start, 1),
         "note": note,
+        "failures": failures,
         "output": output[-300:] if outcome == PASSED else output[-6000:],
     }

@@ -42,8 +42,10 @@ def plan(installation: Installation, results: Path, gpus: int) -> list[Stage]:
     """With no GPUs this is a rehearsal on the emulator. `results` starts its files' paths."""
     implementation = "cuda" if gpus else "emulator"
 
-    def pytest(markers: str, *arguments: str, on: str = implementation) -> list[str]:
-        options = f"pytest -q --tb=short -p no:cacheprovider --implementations={on}"
+    def pytest(markers: str, *arguments: str) -> list[str]:
+        # A stage may be killed, so failures and the place of a hang are printed as they come.
+        options = "pytest -q --tb=short -p no:cacheprovider --failures-at-once"
+        options += f" -o faulthandler_timeout=40 --implementations={implementation}"
         return [*_python(options), "-m", markers, *arguments]
 
     def tests(name: str, seconds: float, command: list[str]) -> Stage:
@@ -73,12 +75,11 @@ def plan(installation: Installation, results: Path, gpus: int) -> list[Stage]:
     workers = f"-n{min(12, len(os.sched_getaffinity(0)))}", "--dist=worksteal"
     large, demo = "test_index_overflow", "test_the_demo_trains_on_the_kernels"
     rest = "implementation and not sharding", *workers, "-k", f"not {large} and not {demo}"
-    # The emulator would take an hour over so many elements, so the CPU kernels stand in.
-    past_2_to_the_31 = pytest(
-        "implementation",
-        "--large-arrays",
-        "tests/native/test_large_arrays.py",
-        on="cuda" if gpus else "cpu",
+    # The emulator would take an hour over so many elements, so it runs only the ends of its grids.
+    past_2_to_the_31 = (
+        pytest("implementation", "tests/native/test_large_arrays.py")
+        if gpus
+        else pytest("", "tests/native/test_every_kernel.py", "-k", "huge")
     )
     stages = [
         Stage("build", 150, installation.command()),

@@ -5,11 +5,11 @@ import os
 import shutil
 import subprocess
 import sys
-import textwrap
 
 import pytest
 
 from devtools.report import ROOT
+from tests.support.processes import program
 
 CARD = "NVIDIA-H100-80GB-HBM3"
 SMI = """
@@ -20,12 +20,6 @@ SMI = """
     esac
 """
 CLEAN = "========= ERROR SUMMARY: 0 errors"
-
-
-def program(folder, name, script):
-    path = folder / name
-    path.write_text("#!/bin/sh\n" + textwrap.dedent(script))
-    path.chmod(0o755)
 
 
 @pytest.fixture
@@ -89,6 +83,34 @@ def test_a_stage_that_hangs_leaves_time_for_the_next(machine):
     assert done.returncode == 1
     assert (stages["suite"]["outcome"], stages["memcheck"]["outcome"]) == ("out of time", "passed")
     assert "3 passed" in stages["suite"]["output"]
+
+
+def test_a_stage_that_runs_out_of_time_keeps_its_findings(machine):
+    found = "F\nFAILED tests/test_a.py::test_b[cuda]\nE  assert 2 == 3\n" + "." * 7000
+    _, stages = check(machine, "--only", "suite", "--seconds", "2", TESTS=found, HANG="60")
+    assert (stages["suite"]["outcome"], stages["suite"]["note"]) == ("out of time", "1 failed")
+    assert stages["suite"]["failures"] == ["tests/test_a.py::test_b[cuda]"]
+    log = (machine / f"out/new/{CARD}.log").read_text()
+    assert "assert 2 == 3" in log and "KeyboardInterrupt" in log
+
+
+@pytest.mark.slow
+def test_a_failure_is_printed_before_pytest_is_killed(tmp_path):
+    shutil.copy(ROOT / "tests/conftest.py", tmp_path)
+    (tmp_path / "test_it.py").write_text(
+        "import os\ndef test_wrong(): assert 2 == 3\ndef test_killed(): os.kill(os.getpid(), 9)"
+    )
+    command = [sys.executable, "-m", "pytest", "-q", "--failures-at-once"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == -9
+    assert "FAILED test_it.py::test_wrong" in done.stdout and "assert 2 == 3" in done.stdout
+
+
+def test_a_card_s_build_leaves_out_the_cpu_kernels_and_the_emulator(machine):
+    (machine / "pip.py").write_text(
+        "import os, sys\nsys.exit(os.environ['JAXACTS_CPU'] + os.environ['JAXACTS_EMULATOR'])"
+    )
+    assert check(machine, "--only", "build")[1]["build"]["note"] == "00"
 
 
 @pytest.mark.parametrize(

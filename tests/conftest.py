@@ -1,6 +1,7 @@
 import gc
 import os
 import shutil
+import tempfile
 from functools import partial
 
 import pytest
@@ -13,8 +14,6 @@ for variable in ("JAXACTS_SAVE", "JAXACTS_IMPLEMENTATION"):
 
 import hypothesis  # noqa: E402
 import jax  # noqa: E402
-
-from tests.support import sampling  # noqa: E402
 
 gc.set_threshold(100_000)  # Tracing makes many objects, and few of them are garbage.
 jax.config.update("jax_num_cpu_devices", 8)
@@ -36,7 +35,29 @@ def pytest_addoption(parser):
     parser.addoption(
         "--large-arrays", action="store_true", help="also test arrays past 2³¹ elements, in 13 GB"
     )
-    parser.addoption("--sample", action="store_true", help="leave out what CI has no time for")
+    parser.addoption(
+        "--failures-at-once",
+        action="store_true",
+        help="for a run that may be killed before its end",
+    )
+
+
+class _FailuresAtOnce:
+    def pytest_runtest_logreport(self, report):
+        if report.failed:
+            print(f"\nFAILED {report.nodeid}\n{report.longreprtext[-2000:]}", flush=True)
+
+
+def pytest_configure(config):
+    if not hasattr(config, "workerinput") and config.getoption("failures_at_once"):
+        config.pluginmanager.register(_FailuresAtOnce())
+    # Compiling takes most of the suite's time, and many tests compile the same expected values.
+    if not hasattr(config, "workerinput"):
+        folder = tempfile.TemporaryDirectory(prefix="jaxacts-tests-")
+        config.add_cleanup(folder.cleanup)
+        os.environ["JAXACTS_TEST_PROGRAMS"] = folder.name  # The workers inherit it.
+    jax.config.update("jax_compilation_cache_dir", os.environ["JAXACTS_TEST_PROGRAMS"])
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
 
 
 @pytest.hookimpl(trylast=True)  # Varies fastest, so that tests in a row can share expected values.
@@ -52,11 +73,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("implementation", chosen or [none], indirect=True)
 
 
-def pytest_collection_modifyitems(config, items):
-    if config.getoption("sample"):
-        dropped = sampling.left_out(items)
-        config.hook.pytest_deselected(items=list(dropped))
-        items[:] = [item for item in items if item not in dropped]
+def pytest_collection_modifyitems(items):
     for item in items:
         if "implementation" in item.fixturenames:
             item.add_marker("implementation")
@@ -81,25 +98,30 @@ def devices(implementation):
 
 
 @pytest.fixture
+def on_the_cpu():
+    with jax.default_device(jax.devices("cpu")[0]):
+        yield
+
+
+@pytest.fixture
 def x64():
     with jax.enable_x64():
         yield
 
 
 @pytest.fixture(autouse=True)
-def _compilation(request, monkeypatch):
+def _compilation(request):
     # Compiling dominates the suite's time. Tests about numerics or compiled code opt out.
     optimized = request.node.get_closest_marker("optimized") is not None
     jax.config.update("jax_disable_most_optimizations", not optimized)
-    if request.config.getoption("sample") and not optimized:
-        sampling.use_the_quicker_emitter(monkeypatch)
 
 
 @pytest.fixture(autouse=True, scope="module")
 def _free_executables():
     yield
     # Thousands of live executables would exhaust the process's memory maps.
-    jax.clear_caches()
+    if len(jax.devices("cpu")[0].client.live_executables()) > 500:
+        jax.clear_caches()
 
 
 @pytest.fixture

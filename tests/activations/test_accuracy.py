@@ -16,9 +16,7 @@ from jaxacts._lookup import functions
 from tests.support.tools import each_dtype, value_and_pullback
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.optimized]
-with_minimum = pytest.mark.parametrize(
-    "case", [c for c in DEFAULT_CASES if c.name in contract.WITH_MINIMUM - {"swish"}], ids=str
-)
+WITH_MINIMUM = [c for c in DEFAULT_CASES if c.name in contract.WITH_MINIMUM - {"swish"}]
 
 contract_of = functools.lru_cache(maxsize=4)(Contract)
 
@@ -33,6 +31,11 @@ def assert_within(expected, kind, got, variant):
     )
 
 
+@functools.lru_cache(maxsize=1)
+def typical_truth(case, dtype, size):
+    return Truth(case, dtype, np.random.default_rng(0).normal(size=size).astype(dtype))
+
+
 @each_dtype
 @pytest.mark.parametrize("case", ALL_CASES, ids=str)
 def test_every_input(case, dtype, implementation):
@@ -43,13 +46,18 @@ def test_every_input(case, dtype, implementation):
     # With the cotangent as an argument, a program of kernels leaves XLA nothing to compile.
     run = jax.jit(lambda dy, x: [value_and_pullback(f)(dy, x) for f in functions])
     distinct = {}  # Many variants give the same bits.
-    # A piecewise-linear functor has no approximate instruction for the emulator to vary.
-    is_exact = implementation == "emulator" and case.name in contract.PIECEWISE_LINEAR
-    for variant in [implementation] if is_exact else variants(implementation):
+    # float64 and the straight functions have no approximate instruction for the emulator to vary.
+    is_exact = dtype == np.float64 or case.name in contract.PIECEWISE_LINEAR
+    has_variants = implementation != "emulator" or not is_exact
+    for variant in variants(implementation) if has_variants else [implementation]:
         results = run(np.ones_like(expected.x), expected.x)
         for (y, slope), slope_kind in zip(results, ["slope", "output_slope"], strict=False):
             for kind, got in (("value", np.asarray(y)), (slope_kind, np.asarray(slope))):
                 distinct[kind, got.tobytes()] = got, variant
+        if case in WITH_MINIMUM:
+            typical = typical_truth(case, dtype, len(expected.x))
+            errors = widen(run(np.ones_like(typical.x), typical.x)[1][1]) - typical.slope
+            assert np.sqrt(np.mean(errors**2)) <= contract.MINIMUM_RMS[dtype], variant
     is_default = has_output and defaults_to_output(case.function(), dtype)
     for (kind, _), (got, variant) in distinct.items():
         assert got.dtype == dtype
@@ -73,7 +81,7 @@ def test_straight_pieces_have_no_curvature(implementation):
 
 
 @each_dtype
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_plain_reference_functions(dtype):
     """They share their formulas with implementation="reference", but not their derivative rules."""
     for each in DEFAULT_CASES[:: 1 if dtype == np.float32 else 4]:
@@ -84,21 +92,8 @@ def test_plain_reference_functions(dtype):
 
 
 @each_dtype
-@with_minimum
+@pytest.mark.parametrize("case", WITH_MINIMUM, ids=str)
 @pytest.mark.slow
-def test_typical_error_from_the_output(case, dtype, implementation):
-    x = np.random.default_rng(0).normal(size=20_000).astype(dtype)
-    exact = Truth(case, dtype, x).slope
-    run = jax.jit(value_and_slope(case.function(save="output", implementation=implementation)))
-    for variant in variants(implementation):
-        assert np.sqrt(np.mean((widen(run(x)[1]) - exact) ** 2)) <= contract.MINIMUM_RMS[dtype], (
-            variant
-        )
-
-
-@each_dtype
-@with_minimum
-@pytest.mark.exhaustive
 def test_second_derivative_from_the_output(case, dtype, implementation):
     expected = contract_of(case, dtype)
     function = case.function(save="output", implementation=implementation)

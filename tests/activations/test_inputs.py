@@ -32,7 +32,7 @@ def test_values_and_gradients_agree_with_jax(name, implementation):
 
 
 @pytest.mark.parametrize("dtype", ["int32", "uint8", "bool", "complex64", "float8_e4m3fn"])
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_other_dtypes_give_jax_s_result(dtype):
     x = jnp.asarray([0, 1, 2, 5]) + (0.5j if dtype == "complex64" else 0)
     x = x.astype(dtype)

@@ -71,7 +71,8 @@ def combinations(f, x):
 
 @functools.cache
 def expected(name, transforms):
-    return jax.jit(functools.partial(transforms, TWINS[name].theirs))(X)
+    """Outside jit, all the twins share the few programs of single operations."""
+    return transforms(TWINS[name].theirs, jnp.asarray(X))
 
 
 # All families share the rules, so a few stand for the rest beyond those.

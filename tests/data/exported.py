@@ -4,7 +4,7 @@
 The stored ones are what users have, and are never rewritten; nor may their calls change here.
 """
 
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import jax
@@ -87,9 +87,14 @@ def run(functions, x):
     return [value_and_gradient(function) for function in functions]
 
 
-def check(name, results):
+@cache
+def expected(name):
     functions = PROGRAMS[name](jaxacts.reference, lambda function, save=None: function)
-    for got, want in zip(results, jax.jit(partial(run, functions))(X), strict=True):
+    return jax.jit(partial(run, functions))(X)
+
+
+def check(name, results):
+    for got, want in zip(results, expected(name), strict=True):
         assert_close(got, want, atol=1e-3 if want[0].dtype == np.float32 else 4e-2)
 
 

@@ -4,14 +4,17 @@
 version. The stored records stand for what users have, and are never rewritten.
 """
 
+import contextlib
+import importlib
 import inspect
+import io
 import json
 import pickle
 import re
-import subprocess
 import sys
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import flax.linen as nn
 import numpy as np
@@ -63,11 +66,17 @@ def parameters(value):
 
 
 def flags(command):
-    done = subprocess.run(
-        [sys.executable, "-m", command, "--help"], cwd=ROOT, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    return sorted(set(re.findall(r"^  (--[a-z-]+)", done.stdout, re.MULTILINE)))
+    """In this process, since a new one would spend seconds on its imports."""
+    module = importlib.import_module(command)
+    if not hasattr(module, "main"):
+        module = importlib.import_module(f"{command}.__main__")
+    with (
+        mock.patch.object(sys, "argv", [command, "--help"]),
+        contextlib.redirect_stdout(io.StringIO()) as output,
+        contextlib.suppress(SystemExit),
+    ):
+        module.main()
+    return sorted(set(re.findall(r"^  (--[a-z-]+)", output.getvalue(), re.MULTILINE)))
 
 
 def make_targets():

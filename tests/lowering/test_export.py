@@ -1,5 +1,6 @@
 """`jax.export` programs, new and stored."""
 
+import pickle
 import re
 
 import jax
@@ -16,15 +17,16 @@ each_release = pytest.mark.parametrize("name", ["0.1.0", "0.2.0"])
 
 @pytest.mark.slow
 def test_a_new_export_runs_in_a_new_process(tmp_path):
-    (tmp_path / "program").write_bytes(exported.export("0.1.0", "cpu"))
+    path = tmp_path / "program"
+    path.write_bytes(pickle.dumps((exported.export("0.1.0", "cpu"), exported.X)))
     code = """
-        import pathlib, sys, jax, jaxacts
-        program = jax.export.deserialize(bytearray(pathlib.Path(sys.argv[1]).read_bytes()))
-        from tests.data import exported
-        exported.check("0.1.0", program.call(exported.X))
-        print("agrees")
+        import pathlib, pickle, sys, jax, jaxacts
+        path = pathlib.Path(sys.argv[1])
+        program, x = pickle.loads(path.read_bytes())
+        path.write_bytes(pickle.dumps(jax.device_get(jax.export.deserialize(program).call(x))))
     """
-    assert "agrees" in finish(script(code, tmp_path / "program"))
+    finish(script(code, path))
+    exported.check("0.1.0", pickle.loads(path.read_bytes()))
 
 
 def test_an_export_needs_the_checks_disabled():

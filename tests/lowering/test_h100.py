@@ -118,7 +118,7 @@ def test_a_benchmark_can_keep_a_call_from_working_in_place():
         assert copies() == 0
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_memory_of_gpt2():
     ours, theirs = (models.on_h100(models.gpt2_small(f)) for f in (gpt2.JAXACTS, gpt2.JAX_NN))
     assert ours <= 0.62 * theirs

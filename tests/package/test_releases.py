@@ -49,7 +49,7 @@ def test_names_and_arguments_remain(release):
 @pytest.mark.parametrize(
     "command, flags", [item for r in RELEASES for item in interface(r)["commands"].items()], ids=str
 )
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_a_command_s_flags_remain(command, flags):
     assert {*flags} <= {*released.flags(command)}
 

@@ -61,7 +61,7 @@ def test_the_wheel_declares_its_licence(user):
     assert "Apache License" in (metadata.parent / "licenses/LICENSE").read_text()
 
 
-@pytest.mark.exhaustive
+@pytest.mark.slow
 def test_mypy(user):
     output = check("mypy", user, "--strict").stdout
     assert [int(line) for line in re.findall(r"user.py:(\d+): error", output)] == WRONG, output

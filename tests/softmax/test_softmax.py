@@ -26,27 +26,25 @@ def check_family(x, axis, where, implementation, every_variant=False):
     labels = np.random.default_rng(2).integers(x.shape[axis], size=rows) if has_loss else None
     dloss = normal(rows, np.promote_types(x.dtype, np.float32), seed=3)
 
+    def bound(function, where, **settings):
+        settings |= {"axis": axis, "where": where, "implementation": implementation}
+        return value_and_pullback(partial(function, **settings))
+
     @jax.jit
     def run(x, dy, where):
-        settings = {"axis": axis, "where": where, "implementation": implementation}
-        results = {
-            (name, save): value_and_pullback(partial(jaxacts.get(name), save=save, **settings))(
-                dy, x
-            )
+        return {
+            (name, save): bound(jaxacts.get(name), where, save=save)(dy, x)
             for name in ("softmax", "log_softmax")
             for save in ("input", "output")
         }
-        return results, has_loss and value_and_pullback(partial(loss, labels=labels, **settings))(
-            dloss, x
-        )
 
     exact = Rows(x, dy, axis, where)
     for _ in variants(implementation) if every_variant or implementation == "cpu" else [None]:
-        results, loss_results = run(x, dy, where)
+        results = run(x, dy, where)
         for (name, save), got in results.items():
             getattr(exact, f"check_{name}")(*got, save)
-        if has_loss:
-            exact.check_loss(*loss_results, labels, dloss)
+        if has_loss:  # Outside jit, rows of any length share the program for their formula.
+            exact.check_loss(*bound(loss, where, labels=labels)(dloss, x), labels, dloss)
 
 
 def lengths(dtype):

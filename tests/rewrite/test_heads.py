@@ -238,3 +238,26 @@ def test_no_nan_is_made_and_thrown_away():
     function = partial(composed(loss="optax"), labels=LABELS, scale=1, b=0)
     with jax.debug_nans(), jax.disable_jit():
         assert np.isfinite(jaxacts.optimize(function)(*arguments()[:2])).all()
+
+
+@pytest.mark.sharding
+@pytest.mark.parametrize(
+    ("classes", "features", "spec", "expected"),
+    [
+        (32_000, 1024, P("all", None), False),  # Each device has only 62 MiB of logits.
+        (128_256, 4096, P("all", None), True),
+        (128_256, 4096, P(None, "all"), False),  # Each would hold x's whole gradient in float32.
+        (262_144, 1024, P(None, "all"), True),
+    ],
+)
+@pytest.mark.parametrize("kind", ["Auto", "Explicit"])
+def test_a_head_is_judged_by_one_devices_part(kind, classes, features, spec, expected, monkeypatch):
+    monkeypatch.undo()
+    place = lax.with_sharding_constraint if kind == "Auto" else lambda logits, _: logits
+    mesh = jax.sharding.AbstractMesh((8,), ("all",), (getattr(jax.sharding.AxisType, kind),))
+    x, w = (
+        jax.ShapeDtypeStruct(shape, "bfloat16", sharding=jax.NamedSharding(mesh, own))
+        for shape, own in [((8192, features), P(spec[0])), ((features, classes), P(None, spec[1]))]
+    )
+    with jax.sharding.use_abstract_mesh(mesh):
+        assert is_taken(lambda x, w: jax.nn.logsumexp(place(x @ w, spec), -1), x, w) == expected

@@ -35,16 +35,19 @@ def default_chunk_size(given: Sequence[Head]) -> int:
 
     The backward pass holds x, its gradient in float32, each head's chunk of the logits, and that
     chunk's part of the weights' gradient. A chunk much narrower than x would save little.
+    Devices that split the classes each hold all of x, so this holds for each one's part of a chunk.
     """
     head = given[0]
     rows, features = math.prod(head.x.shape[:-1]), head.x.shape[-1]
     rows = _USUAL_ROWS if jax.export.is_symbolic_dim(rows) else max(rows, 1)
     operand, logit = head.operand_dtype.itemsize, head.logits_dtype.itemsize
-    room = rows * (head.classes * logit // _SHARE - features * (4 + operand)) - _WORKSPACE
+    classes = head.classes // head.shards
+    room = rows * (classes * logit // _SHARE - features * (4 + operand)) - _WORKSPACE
     narrowed = head.gradient_dtype.itemsize * (head.gradient_dtype != head.logits_dtype)
     column = rows * (sum(h.logits_dtype.itemsize for h in given) + narrowed)
     column += features * operand
-    return max(room // column, features * 7 // 8, _MATMUL_TILE, _FEWEST_LOGITS // rows)
+    width = max(room // column, features * 7 // 8, _MATMUL_TILE, _FEWEST_LOGITS // rows)
+    return width * head.shards
 
 
 def _width(given: Sequence[Head], pieces: int, chunk_size: int | None) -> int:

@@ -27,6 +27,7 @@ class Head(NamedTuple):
     product_dtype: np.dtype
     logits_dtype: np.dtype
     precision: Any
+    shards: int = 1  # The devices that are known to split the classes.
 
     @property
     def classes(self) -> int:

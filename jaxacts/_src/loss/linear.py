@@ -18,7 +18,13 @@ from jaxacts._src.loss.chunks import Chunks
 from jaxacts._src.loss.heads import Head, Softmax
 from jaxacts._src.loss.summary import Summary
 from jaxacts._src.lowering.custom_call import Types
-from jaxacts._src.lowering.sharding import Devices, partitions, select_axes, shard_like
+from jaxacts._src.lowering.sharding import (
+    Devices,
+    explicit_shards,
+    partitions,
+    select_axes,
+    shard_like,
+)
 from jaxacts._src.runtime.dtypes import arithmetic_dtype, widen
 
 _OF_HEADS, _OF_SOFTMAXES = ("x", "weights", "bias"), ("scale", "labels", "where", "sign")
@@ -90,7 +96,9 @@ class LinearStatistics(Operation):
         axes = [(types[f"weights.{index}"], h.class_axis) for index, h in enumerate(self.heads)]
         pieces = math.lcm(*(devices.possible_shards(*each) for each in axes))
         meshes = (each.sharding.mesh for each in types.values() if not each.sharding.mesh.empty)
-        return self.replace(pieces=pieces, mesh=next(meshes, None))
+        shards = max(self.heads[0].shards, explicit_shards(*axes[0]))
+        given = tuple(head._replace(shards=shards) for head in self.heads)
+        return self.replace(heads=given, pieces=pieces, mesh=next(meshes, None))
 
     def _with_arrays(self, arrays: Arrays) -> tuple[list[Head], list[Softmax]]:
         def filled(static: Sequence[Any], fields: tuple[str, ...]) -> list[Any]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from jaxacts._src.internals import has_side_effects
 from jaxacts._src.loss.chunks import default_chunk_size
+from jaxacts._src.lowering.sharding import explicit_shards
 from jaxacts._src.rewrite import explanation
 from jaxacts._src.rewrite.candidates import Candidate, pattern
 from jaxacts._src.rewrite.graph import PRODUCTS, SCOPES, Graph, Node, Value, graph_of
@@ -17,7 +18,7 @@ from jaxacts._src.rewrite.head.reader import MeetsAnotherHead, Reader
 from jaxacts._src.rewrite.head.single_pass import Matmul, Pass, Statistic
 from jaxacts._src.rewrite.surroundings import Surroundings
 
-_LARGE = 128 * 2**20  # Bytes. Smaller logits are not worth a fourth matmul.
+_LARGE = 128 * 2**20  # Bytes on each device. Smaller logits are not worth a fourth matmul.
 _MOST_NEEDED = 0.6  # Nor are those of which the pass would still need a larger share.
 _CALLS = "linear_softmax_cross_entropy, linear_softmax_statistics or linear_kl_divergence"
 
@@ -27,13 +28,20 @@ def _needed(matmul: Matmul) -> int:
     head = matmul.head(matmul.x.aval, matmul.stored_weights()[0].aval)
     rows, features = math.prod(head.x.shape[:-1]), head.x.shape[-1]
     chunk = min(default_chunk_size([head]), head.classes)
-    operands = (rows + 2 * chunk) * features * head.operand_dtype.itemsize
-    return operands + rows * (4 * features + chunk * head.logits_dtype.itemsize)
+    operand = head.operand_dtype.itemsize
+    of_x = rows * features * (operand + 4) * head.shards
+    return of_x + chunk * (2 * features * operand + rows * head.logits_dtype.itemsize)
 
 
 def is_large(matmul: Matmul) -> bool:
-    size = matmul.node.output.bytes
-    return size >= _LARGE and _needed(matmul) <= _MOST_NEEDED * size
+    logits = matmul.node.output
+    explicit = math.prod(explicit_shards(logits.aval, axis) for axis in range(len(logits.shape)))
+    is_worth_it = logits.bytes >= _LARGE * explicit * matmul.devices
+    return is_worth_it and _needed(matmul) <= _MOST_NEEDED * logits.bytes
+
+
+def _large_readings(node: Node, around: Surroundings) -> list[Matmul]:
+    return list(filter(is_large, Matmul.readings(node, around.context.devices or 1)))
 
 
 def _is_normalised(logits: Value) -> bool:
@@ -68,10 +76,11 @@ def _read(graph: Graph, matmul: Matmul) -> tuple[Reader, Candidate | None]:
 
 @pattern("dot_general")
 def _heads(node: Node, around: Surroundings) -> Iterator[Candidate]:
-    matmuls = list(filter(is_large, Matmul.readings(node)))
     blockers = []
-    for matmul in matmuls:
+    for matmul in _large_readings(node, around):
         reader, candidate = _read(around.graph, matmul)
+        if not is_large(matmul):  # The reading has found how its classes are split.
+            return
         if candidate:
             is_reference = around.settings(node).implementation.value == "reference"
             yield replace(candidate, is_kernel=not is_reference)
@@ -97,7 +106,7 @@ def _heads_inside(node: Node, around: Surroundings) -> Iterator[Candidate]:
                     inner.producer.inputs, key=lambda value: value.bytes, default=Value(None)
                 )
             product = inner.made_by("dot_general")
-            is_head = product and any(map(is_large, Matmul.readings(product)))
+            is_head = product and _large_readings(product, around)
             if is_head and outer.bytes >= inner.bytes and _is_normalised(outer):
                 file, line = explanation.location(node)
                 where = f"{os.path.basename(file)}:{line}"

@@ -1,5 +1,6 @@
 """The statistics that a reading asks for, and the one pass over the classes that gives them all."""
 
+import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from jaxacts._src.loss.heads import Head, Softmax
 from jaxacts._src.loss.linear import linear_summaries
 from jaxacts._src.loss.statistics import EVEN_TARGET
 from jaxacts._src.loss.summary import Summary, weighted
+from jaxacts._src.lowering.sharding import explicit_shards
 from jaxacts._src.rewrite.graph import Node, Value, is_float
 from jaxacts._src.rewrite.head.lazy import Expression, Lazy
 from jaxacts._src.runtime.dtypes import arithmetic_dtype
@@ -22,18 +24,19 @@ from jaxacts._src.runtime.dtypes import arithmetic_dtype
 class Matmul:
     node: Node
     side: int  # Which operand holds the weights.
+    devices: int = 1  # Along the automatic mesh axes.
     is_live: bool = True  # Whether its result can get a cotangent.
     constraint: Any = None  # The program's sharding of that result.
 
     @classmethod
-    def readings(cls, node: Node) -> list["Matmul"]:
+    def readings(cls, node: Node, devices: int = 1) -> list["Matmul"]:
         """Either operand may be a matrix of weights. The one with more classes comes first."""
         summed, batch = node.params["dimension_numbers"]
         is_static = all(isinstance(n, int) for value in node.inputs for n in value.shape)
         is_plain = len(summed[0]) == 1 and not any(batch) and node.output.is_supported
         if not (is_static and is_plain and all(value.is_supported for value in node.inputs)):
             return []
-        found = [cls(node, side) for side in (1, 0) if len(node.inputs[side].shape) == 2]
+        found = [cls(node, side, devices) for side in (1, 0) if len(node.inputs[side].shape) == 2]
         return sorted(found, key=lambda matmul: -matmul.classes)
 
     @property
@@ -44,6 +47,15 @@ class Matmul:
     @property
     def classes(self) -> int:
         return self.node.output.shape[self.axis]
+
+    @property
+    def shards(self) -> int:
+        """The devices that the logits' type or their constraint spreads the classes over."""
+        explicit = explicit_shards(self.node.output.aval, self.axis)
+        spec = tuple(self.constraint.spec) if self.constraint else ()
+        entry = spec[self.axis] if self.axis < len(spec) else None
+        names = [name for name in jax.tree.leaves(entry) if name is not jax.P.UNCONSTRAINED]
+        return max(explicit, math.prod(self.constraint.mesh.shape[name] for name in names))
 
     @property
     def x(self) -> Value:
@@ -76,7 +88,7 @@ class Matmul:
         operands = jnp.promote_types(*(value.aval.dtype for value in self.node.inputs))
         product, logits = dtypes[0] or dtype, dtypes[1] or dtypes[0] or dtype
         axis, precision = self.stored_weights()[1], self.node.params["precision"]
-        return Head(x, weights, bias, axis, operands, product, logits, precision)
+        return Head(x, weights, bias, axis, operands, product, logits, precision, self.shards)
 
     def constrained(self, head: Head) -> Head:
         """The operands take over the constraint, since the logits are gone."""

@@ -149,7 +149,7 @@ struct TargetStatisticsForward : LogitSums<T, NoCap<T>> {
                                            .results = {{"peak"}, {"others"}, {"spread"}, {"mass"}}};
 
   JAXACTS_OP void Accumulate(Sums& sums, RowElement<T> e, Peak<T>) const {
-    sums.others = sums.others + Exponential(e.weight);
+    sums.others = Select(e.is_admitted, sums.others + Exponential(e.weight), sums.others);
     this->AddToSpread(sums, e.weight, e.second, e.second != T(0));
     sums.mass = sums.mass + e.second;
   }

@@ -124,3 +124,14 @@ def test_logsumexp_takes_what_jax_nn_takes(a, arguments, implementation):
         got, want = jax.jit(lambda a: [f(a, **arguments) for f in both])(a)
     for ours, theirs in zip(jax.tree.leaves(got), jax.tree.leaves(want), strict=True):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6, strict=True)
+
+
+@pytest.mark.parametrize("classes", [9, 40, 64, 130, 1001])
+def test_a_row_may_end_anywhere_in_a_vector(classes, implementation):
+    """Without `where`, only the row's length excludes the last vector's other lanes."""
+    x, targets = normal((2, classes)), np.abs(normal((2, classes), seed=1)) / classes
+    f = partial(jaxacts.softmax_cross_entropy, implementation=implementation)
+    value, dx, _ = jax.jit(value_and_pullback(f))(np.ones(2, np.float32), x, targets)
+    log_p = widen(x) - np.log(np.exp(widen(x)).sum(-1, keepdims=True))
+    mass = targets.sum(-1, keepdims=True)
+    assert_close((value, dx), (-(targets * log_p).sum(-1), np.exp(log_p) * mass - targets))

@@ -29,7 +29,7 @@ def _with_where(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 _VOCABULARIES = 32_000, 50_257, 128_256
-_CALLS = {
+_CALLS: dict[str, tuple[Callable[..., Array], tuple[int, int], tuple[int, ...]]] = {
     "cross-entropy": (rows.cross_entropy, _LOSS_BYTES, _VOCABULARIES),
     "with label smoothing": (
         partial(rows.cross_entropy, label_smoothing=0.1),

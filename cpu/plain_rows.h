@@ -153,7 +153,7 @@ class PlainRow {
   static JAXACTS_OP RowElement<Vector> Admitting(Truths lanes, RowElement<Vector> e) {
     return {Select(lanes, e.x, Vector(Pass::kExcludedX)),
             Select(lanes, e.second, Vector(0)),
-            Select(lanes, e.weight, Vector(0)),
+            Select(lanes, e.weight, Vector(Pass::kExcludedWeight)),
             e.position,
             lanes,
             e.is_label};

@@ -26,6 +26,7 @@ struct LogitPass : RowPass<T> {
       : cap(limit) {}
 
   // What these passes keep as an element's weight is its gap.
+  static constexpr float kExcludedWeight = -HUGE_VALF;
   JAXACTS_OP auto Anchor(T peak) const { return cap.At(peak); }
   static JAXACTS_OP T Weight(T x, typename Cap::Anchor anchor) { return anchor.Gap(x); }
 };
@@ -149,7 +150,7 @@ struct TargetStatisticsForward : LogitSums<T, NoCap<T>> {
                                            .results = {{"peak"}, {"others"}, {"spread"}, {"mass"}}};
 
   JAXACTS_OP void Accumulate(Sums& sums, RowElement<T> e, Peak<T>) const {
-    sums.others = Select(e.is_admitted, sums.others + Exponential(e.weight), sums.others);
+    sums.others = sums.others + Exponential(e.weight);
     this->AddToSpread(sums, e.weight, e.second, e.second != T(0));
     sums.mass = sums.mass + e.second;
   }

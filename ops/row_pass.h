@@ -119,6 +119,7 @@ struct RowPass {
   // Whether only old programs call it, so that the CPU need not spend build time on its speed.
   static constexpr bool kIsRetired = false;
   static constexpr double kExcludedX = -kInfinity;  // The lowest that an x can be.
+  static constexpr float kExcludedWeight = 0;
 
   static JAXACTS_OP T Anchor(T peak) { return peak; }
   static JAXACTS_OP T Weight(T x, T peak) { return Decay(x - peak); }

@@ -173,7 +173,7 @@ class Statistic(NamedTuple):
 @jax.custom_jvp
 def _mean_of_ties(tied: Array, ties: Array) -> Array:
     """It is 0, so only a derivative needs the two sums."""
-    return jnp.zeros(tied.shape, tied.dtype)
+    return jnp.zeros_like(tied)
 
 
 _mean_of_ties.defjvp(lambda x, dx: (_mean_of_ties(*x), dx[0] / jnp.maximum(x[1], 1)))

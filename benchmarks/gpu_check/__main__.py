@@ -90,8 +90,8 @@ def summary(outcomes: dict[str, Any], stages: list[Stage]) -> str:
     """It ends with the stages, since only the end of a long output may be kept."""
     paths = [stage.timings for stage in stages if stage.timings and stage.timings.exists()]
     runs = [json.loads(path.read_text()) for path in paths]
-    suites = [suite for run in runs for name, suite in run["suites"].items() if name != "steps"]
-    records = [record for suite in suites for record in suite]
+    suites = [suite for run in runs for suite in run["suites"].values()]
+    records = [record for suite in suites for record in suite if "bytes" in record]
     rows = (
         [stage.name, *(outcomes[stage.name].get(key, "") for key in ("outcome", "seconds", "note"))]
         for stage in stages

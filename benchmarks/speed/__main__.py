@@ -18,8 +18,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # PyTorch needs memory too.
-
 import jax
 
 from benchmarks import report
@@ -27,7 +25,7 @@ from benchmarks.speed import contest, steps, tables, timing, workloads
 from jaxacts._src.runtime.backends import BACKENDS
 from jaxacts._src.runtime.diagnosis import available_implementations
 
-SUITES = ("key", "common", "sizes", "fused", "rows", "elementwise", "steps", "sweep")
+SUITES = ("key", "common", "sizes", "fused", "rows", "elementwise", "steps", "models", "sweep")
 DEFAULT_SUITES = {
     "cuda": SUITES[1:-1],
     "emulator": SUITES,
@@ -77,6 +75,8 @@ def sweep(dtype: str, rules: contest.Rules) -> Iterator[contest.Record]:
 def records(suite: str, dtype: str, rules: contest.Rules) -> Iterator[contest.Record]:
     if suite == "steps":
         yield from steps.records(dtype, rules)
+    elif suite == "models":
+        yield from steps.model_records(rules)
     elif suite == "sweep":
         yield from sweep(dtype, rules)
     else:
@@ -159,7 +159,7 @@ def measure(arguments: argparse.Namespace) -> Path:
     suites = arguments.suites or DEFAULT_SUITES[implementation]
     # Dtype by dtype, so that a run that is cut short has the most important one whole.
     for dtype, suite in itertools.product(arguments.dtypes, suites):
-        if suite == "sweep" and dtype != arguments.dtypes[0]:
+        if suite in ("models", "sweep") and dtype != arguments.dtypes[0]:
             continue
         for record in records(suite, dtype, rules):
             run["suites"].setdefault(suite, []).append(record)

@@ -118,6 +118,27 @@ def step_table(records: list[Record]) -> str:
     return report.table(["Times the original's time", "dtype", "Original, ms", *names], rows)
 
 
+def model_table(records: list[Record]) -> str:
+    names = ["remat", "`optimize`"]
+
+    def ratio(record: Record, figure: str, name: str) -> str:
+        if name in record["wrong"]:
+            return "wrong"
+        figures = record[figure]
+        return f"{figures[name] / figures['original']:.2f}" if name in figures else "—"
+
+    rows = (
+        [
+            r["name"],
+            _milliseconds(r["seconds"]["original"]),
+            *(ratio(r, figure, name) for figure in ("seconds", "scratch") for name in names),
+        ]
+        for r in records
+    )
+    ratios = (f"{figure}: {name}" for figure in ("Time", "Scratch") for name in names)
+    return report.table(["Model", "Original, ms", *ratios], rows)
+
+
 def chart(records: list[Record], title: str, path: Path) -> None:
     dtypes = list(dict.fromkeys(record["dtype"] for record in records))
     figure, axes = report.subplots(
@@ -143,6 +164,8 @@ def show(run: dict[str, Any], path: Path, update_docs: bool) -> None:
     summary = [f"{run['device']}; {versions}."]
     if steps := suites.pop("steps", None):
         summary.append(step_table(steps))
+    if models := suites.pop("models", None):
+        summary.append(model_table(models))
     # The other suites vary the size or the launch of a few functions.
     if functions := {s: r for s, r in suites.items() if s not in ("sizes", "sweep")}:
         summary += means(functions), defeats([r for each in functions.values() for r in each])

@@ -62,12 +62,16 @@ def _repeating(run: Callable[[int], float]) -> Timer:
 
 def jax_timer(function: Callable[..., Any], *args: Any, chain: int = 1) -> Timer:
     jitted = jax.jit(chained(function, chain) if chain > 1 else function)
+    return compiled_timer(jitted, *args, chain=chain)
+
+
+def compiled_timer(program: Callable[..., Any], *args: Any, chain: int = 1) -> Timer:
     on_gpu = next(iter(jax.tree.leaves(args)[0].devices())).platform != "cpu"
 
     def run(repeats: int) -> float:
         start = time.perf_counter()
         for _ in range(repeats):
-            result = jitted(*args)
+            result = program(*args)
             if not on_gpu:  # A GPU's stream keeps calls in order while Python runs ahead.
                 jax.block_until_ready(result)
         jax.block_until_ready(result)

@@ -8,7 +8,6 @@ import os
 
 import equinox as eqx
 import flax.linen as nn
-import haiku as hk
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -243,6 +242,8 @@ def test_equinox():
 
 
 def test_haiku():
+    import haiku as hk  # Not at the top, since the GPU check collects this file without it.
+
     def forward(x):
         x = hk.dropout(hk.next_rng_key(), 0.5, jax.nn.gelu(hk.Linear(8)(x)))
         return (hk.ExponentialMovingAverage(0.9)(x) ** 3 + x).sum()

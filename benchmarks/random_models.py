@@ -1,4 +1,4 @@
-"""Whether `optimize` makes any of many random models worse, when they are compiled for H100s.
+"""Whether `optimize` makes any of many random models worse, compiled for H100s or the CPU.
 
 A model is worse if its scratch memory or its bytes grow by more than 2%, or if it gains a
 collective. The command fails if either grows by more than 5%. A model whose program
@@ -23,10 +23,12 @@ def main() -> None:
     parser.add_argument(
         "--seeds", type=int, nargs="+", default=range(200), help="default: 0 to 199"
     )
+    parser.add_argument("--platform", type=str.lower, choices=["cuda", "cpu"], default="cuda")
     arguments, outcomes = parser.parse_args(), []
+    jax.config.update("jax_num_cpu_devices", 8)
     print(f"Compiling {len(arguments.seeds)} models with JAX {jax.__version__}...")
     for seed in arguments.seeds:
-        outcomes.append(own := outcome(seed))
+        outcomes.append(own := outcome(seed, arguments.platform))
         details = f"\n    {random_recipe(seed)}" if own.exceeds(PROMISED) else ""
         print(
             f"{seed}: {own.scratch:.3f} / {own.moved:.3f} / {own.collectives:+}{details}",

@@ -43,9 +43,9 @@ def program(step: Step) -> str:
     return str(module).split("\n", 1)[1]  # The first line has the function's name.
 
 
-def outcome(seed: int) -> Outcome:
+def outcome(seed: int, platform: str = "cuda") -> Outcome:
     recipe = random_recipe(seed)
-    step = recipe.step()
+    step = recipe.step().on_cpus() if platform == "cpu" else recipe.step()
     with warnings.catch_warnings(action="ignore"):  # In some models it finds nothing.
         optimized = step.optimized()
         if program(step) == program(optimized):

@@ -30,7 +30,8 @@ def rematerialized(body: Any, remat: str | None, *, in_loop: bool = True) -> Any
 def flash_attention(q: Array, k: Array, v: Array) -> Array:
     """Keeps what flash attention keeps, and nothing fuses into it. Its values mean nothing."""
     q, k, v = lax.optimization_barrier((q, k, v))
-    return lax.optimization_barrier(q * jnp.repeat(k + v, q.shape[-1] // k.shape[-1], -1))
+    repeated = jnp.broadcast_to((k + v)[..., None], (*k.shape, q.shape[-1] // k.shape[-1]))
+    return lax.optimization_barrier(q * repeated.reshape(q.shape))
 
 
 def _attention_forward(q: Array, k: Array, v: Array) -> tuple[Array, Any]:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 import jaxacts
@@ -27,6 +28,7 @@ class Step(NamedTuple):
     arguments: tuple[Any, ...]
     mesh: jax.sharding.Mesh | None = None  # Of H100s. The arguments then have shardings.
     is_training: bool = True
+    platform: str = "cuda"
 
     @property
     def run(self) -> Callable[..., Any]:
@@ -36,20 +38,33 @@ class Step(NamedTuple):
     def optimized(self, **settings: Any) -> "Step":
         return self._replace(loss=jaxacts.optimize(self.loss, **settings))
 
+    def on_cpus(self) -> "Step":
+        """With JAX's CPU devices in place of the H100s."""
+        if (old := self.mesh) is None:
+            return self._replace(platform="cpu")
+        devices = np.reshape(jax.devices("cpu")[: old.size], old.axis_sizes)
+        mesh = jax.sharding.Mesh(devices, old.axis_names, old.axis_types)
+        arguments = jax.tree.map(
+            lambda each: each.update(sharding=each.sharding.update(mesh=mesh)), self.arguments
+        )
+        return self._replace(arguments=arguments, mesh=mesh, platform="cpu")
+
     def on_its_mesh(self) -> contextlib.AbstractContextManager[Any]:
         if self.mesh is None:
             return contextlib.nullcontext()
         return jax.sharding.use_abstract_mesh(self.mesh.abstract_mesh)
 
     def lower(self) -> jax.stages.Lowered:
-        """For H100s. The gradients are sharded as the parameters are."""
+        """The gradients are sharded as the parameters are."""
+        if self.mesh is None and self.platform == "cpu":
+            return jax.jit(self.run).lower(*self.arguments)
         if self.mesh is None:
             return h100.lower_on_one(self.run, *self.arguments)
         shardings = jax.tree.map(lambda each: each.sharding, self.arguments[0])
         with self.on_its_mesh():
             run = jax.jit(self.run, out_shardings=(None, shardings) if self.is_training else None)
             traced = run.trace(*self.arguments)
-        return traced.lower(lowering_platforms=("cuda",))
+        return traced.lower(lowering_platforms=(self.platform,))
 
 
 class Model(NamedTuple):

@@ -13,7 +13,9 @@ from jax import lax
 import jaxacts
 from inspection import h100
 from inspection.traffic import traffic
+from jaxacts._src.rewrite import cost
 from jaxacts._src.runtime.backends import BACKENDS
+from models.costs import PROMISED, outcome
 from tests.support.tools import assert_close, normal
 
 pytestmark = pytest.mark.usefixtures("on_the_cpu")
@@ -54,12 +56,12 @@ def _the_cpu_is_the_default(monkeypatch):
         (mlp(jax.nn.gelu), "bfloat16"),
         (mlp(jax.nn.silu), "float32"),
         (mlp(jax.nn.silu, scanned), "float32"),
-        (mlp(jax.nn.gelu, jax.checkpoint), "float32"),
         (mlp(attention), "bfloat16"),
     ],
-    ids=["from the output", "float32", "scanned", "checkpointed", "a softmax between casts"],
+    ids=["from the output", "float32", "scanned", "a softmax between casts"],
 )
-def test_the_kernels_run_except_in_an_exported_program(loss, dtype):
+def test_the_kernels_run_except_in_an_exported_program(loss, dtype, monkeypatch):
+    monkeypatch.setattr(cost, "_HAS_SLOW_CPU_REDUCTIONS", True)
     arguments = W.astype(dtype), X.astype(dtype)
     optimized = step(jaxacts.optimize(loss))
     assert cpu_calls(optimized.lower(*arguments).as_text()) == {"forward", "backward"}
@@ -75,11 +77,22 @@ def test_the_kernels_run_except_in_an_exported_program(loss, dtype):
         (step(jaxacts.optimize(mlp(jax.nn.gelu))), 2),
         (step(jaxacts.optimize(mlp(jax.nn.relu))), 128),
         (step(jaxacts.optimize(mlp(jnp.tanh))), 128),
+        (step(jaxacts.optimize(mlp(jax.nn.softmax))), 128),
+        (step(jaxacts.optimize(mlp(jax.nn.gelu, jax.checkpoint))), 128),
         (step(jaxacts.optimize(mlp(jax.nn.gelu), implementation="reference")), 128),
         (jax.jit(jaxacts.optimize(mlp(jax.nn.gelu))), 128),
         (step(mlp(jaxacts.gelu)), 128),
     ],
-    ids=["small", "cheap", "tanh", "the reference by name", "inference", "a direct call"],
+    ids=[
+        "small",
+        "cheap",
+        "tanh",
+        "softmax",
+        "checkpointed",
+        "the reference by name",
+        "inference",
+        "a direct call",
+    ],
 )
 def test_they_stay_out_where_they_would_not_pay(function, rows):
     assert not cpu_calls(function.lower(W, X[:rows]).as_text())
@@ -94,6 +107,15 @@ def test_the_portable_kernels_stay_out():
         assert not cpu_calls(step(jaxacts.optimize(mlp(jax.nn.gelu))).lower(W, X).as_text())
     finally:
         module.use_level(best)
+
+
+@pytest.mark.slow
+@pytest.mark.optimized
+@pytest.mark.parametrize(
+    "seed", [34, 55, 67, 165], ids=["a mesh", "a softmax", "a cheap unit", "a checkpoint"]
+)
+def test_a_random_model_is_no_worse_on_the_cpu(seed):
+    assert not outcome(seed, "cpu").exceeds(PROMISED)
 
 
 def test_explain_names_the_exception():

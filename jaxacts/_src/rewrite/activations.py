@@ -192,7 +192,7 @@ def _forms(call: _Call, around: Surroundings, *, is_kernel: bool) -> Iterator[Ca
     found = "bias, " * (len(inputs) > len(arrays)) + "cast, " * is_cast + call.found
     compute, size = partial(_compute, call, operands, order), sum(x.bytes for x in arrays)
     make = partial(Candidate, found, (y,), inputs, compute, call.name, call.keywords)
-    is_split = any(around.may_be_split(y, axis) for axis in range(len(y.shape)))
+    is_split = around.may_be_split(y)
     if is_kernel:
         # It cannot read an array that lies in another order without a copy.
         moves = sum(4 * each.bytes for each in arrays[1:] if around.memory_order(each) != order)

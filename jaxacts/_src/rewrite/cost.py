@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -24,6 +24,8 @@ _LINEAR = VIEWS.union(_SUMS_AND_COPIES.split())
 _SELECTIONS = frozenset({"select_n", "gather", "dynamic_slice", "dynamic_update_slice"})
 # XLA's CPU code takes longer over one of these than a kernel of ours over a whole activation.
 _TRANSCENDENTAL = frozenset({"exp", "expm1", "log", "log1p", "logistic", "tanh", "erf", "erfc"})
+# Later versions run attention's softmax as quickly as we do, and in less memory.
+_HAS_SLOW_CPU_REDUCTIONS = jax.__version_info__ < (0, 11)
 _FEWEST_FOR_CPU = 2**15  # Elements. On fewer, a call's own cost outweighs that.
 _MERGED = 64 * 2**20  # XLA's xla_gpu_dot_merger_threshold_mb.
 # How much a byte that is moved once counts beside one of the peak.
@@ -212,19 +214,29 @@ class Ledger:
         return total([own, Cost(-factors, 0, -2 * factors), *costs])
 
 
+def _primitives(nodes: Iterable[Node]) -> Iterator[str]:
+    for node in nodes:
+        yield node.name
+        for body in internals.bodies(node.params):
+            yield from _primitives(graph_of(body).nodes)
+
+
 def pays_on_cpu(candidate: Candidate, nodes: Iterable[Node]) -> bool:
-    """Whether the CPU's kernels are quicker than these nodes. In float64 they have no vectors."""
-
-    def is_slow(node: Node) -> bool:
-        inner = (n for body in internals.bodies(node.params) for n in graph_of(body).nodes)
-        return node.name in _TRANSCENDENTAL or any(map(is_slow, inner))
-
+    """Whether the CPU's kernels are quicker than the reference. In float64 they have no vectors."""
     if candidate.compute is None:
         return False
     itemsize = next(iter(candidate.inputs.values())).aval.dtype.itemsize
     is_large = itemsize <= 4 and candidate.size >= _FEWEST_FOR_CPU * itemsize
-    # From the output, the reference is slower than any original.
-    return is_large and (candidate.save == "output" or any(map(is_slow, nodes)))
+    is_slow = candidate.save == "output" or not _TRANSCENDENTAL.isdisjoint(_primitives(nodes))
+    return is_large and is_slow
+
+
+def is_slow_on_cpu(candidate: Candidate, nodes: Iterable[Node]) -> bool:
+    """Whether these nodes are worth a kernel that XLA can fuse nothing into."""
+    names = set(_primitives(nodes))
+    if "reduce_sum" in names:  # From the input, a row kernel can need more memory.
+        return candidate.save == "output" and _HAS_SLOW_CPU_REDUCTIONS
+    return not _TRANSCENDENTAL.isdisjoint(names)
 
 
 @functools.cache

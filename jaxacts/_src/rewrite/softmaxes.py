@@ -167,7 +167,7 @@ def _softmaxes(node: Node, around: Surroundings) -> Iterator[Candidate]:
     inputs = {"x": x} | ({"where": rows.where.value} if rows.where else {})
     found = "cast, " * (y is not node.output) + rows.name
     keywords = {"axis": rows.axes[0] if len(rows.axes) == 1 else rows.axes}
-    is_split = any(around.may_be_split(y, axis) for axis in rows.axes)
+    is_split = around.may_be_split(y, *rows.axes)
 
     def forms(dtype: Any, **fields: Any) -> Iterator[Candidate]:
         compute = partial(_compute, rows, own, dtype)

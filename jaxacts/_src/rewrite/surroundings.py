@@ -180,9 +180,10 @@ class Surroundings:
         choices = (tuple(places[axis] for axis in order) for order in orders)
         return max(choices, key=lambda order: (order[-1] == own[last], order == own))
 
-    def may_be_split(self, value: Value, axis: int) -> bool:
-        """As far as can be seen now. A kernel that would gather checks again at lowering."""
-        return explicit_shards(value.aval, axis) > 1 or (self.context.devices or 1) > 1
+    def may_be_split(self, value: Value, *axes: int) -> bool:
+        """Along these axes, or else any. A kernel that would gather checks again at lowering."""
+        shards = (explicit_shards(value.aval, axis) for axis in axes or range(len(value.shape)))
+        return max(shards, default=1) > 1 or (self.context.devices or 1) > 1
 
     def can_pack_bits(self, value: Value, axis: int) -> bool:
         """Whether each device would hold whole bytes of a mask along this axis."""

@@ -77,7 +77,8 @@ def _record(original: Step, programs: dict[str, Compiled], rounds: int) -> Recor
     """None if the original would take more than half of a GPU's memory."""
     distance_between = programs.pop("distance")
     scratch = {label: h100.scratch_bytes(program) for label, program in programs.items()}
-    memory = jax.config.jax_default_device.memory_stats()
+    (device,) = jnp.zeros(()).devices()
+    memory = device.memory_stats()
     if memory and 2 * scratch["original"] > memory["bytes_limit"]:
         return None
     arguments = random_arguments(original)

@@ -104,7 +104,7 @@ def plan(installation: Installation, results: Path, gpus: int) -> list[Stage]:
             "timings",
             25,
             "speed",
-            "--dtypes bfloat16 float32 float16 --suites steps common fused rows elementwise",
+            "--dtypes bfloat16 float32 float16 --suites steps common fused rows models elementwise",
         ),
     ]
     return [

@@ -94,7 +94,7 @@ def _record(original: Step, programs: dict[str, Compiled], rounds: int) -> Recor
     return {"seconds": seconds, "scratch": scratch, "errors": errors, "wrong": wrong}
 
 
-def _records(versions: Versions, rounds: int) -> Iterator[Record]:
+def time_steps(versions: Versions, rounds: int) -> Iterator[Record]:
     """Compiles several at once, but never while it times one, since XLA tunes on the device."""
     while batch := list(itertools.islice(versions, _COMPILED_AT_ONCE)):
         with ThreadPoolExecutor() as pool:
@@ -111,7 +111,7 @@ def records(dtype: str, rules: Rules) -> Iterator[Record]:
         (name, {label: _in_dtype(step, dtype) for label, step in steps.items()})
         for name, steps in _versions(rules.implementation)
     )
-    return (record | {"dtype": dtype} for record in _records(versions, rules.rounds))
+    return (record | {"dtype": dtype} for record in time_steps(versions, rules.rounds))
 
 
 def _model_versions(tiny: bool) -> Versions:
@@ -127,4 +127,4 @@ def _model_versions(tiny: bool) -> Versions:
 
 def model_records(rules: Rules) -> Iterator[Record]:
     """The models of `make models` that need one device. Only a GPU runs them at full size."""
-    return _records(_model_versions(tiny=rules.implementation != "cuda"), rules.rounds)
+    return time_steps(_model_versions(tiny=rules.implementation != "cuda"), rules.rounds)

@@ -5,10 +5,12 @@ import jax.numpy as jnp
 import pytest
 
 import jaxacts
+from benchmarks.speed import steps, tables
 from inspection import h100
 from inspection.traffic import traffic
 from models import MODELS
 from models.gradients import gradient_errors, random_arguments
+from models.model import Step, array
 from tests.support.processes import finish, script
 
 MEBIBYTE = jax.ShapeDtypeStruct((512, 1024), jnp.bfloat16)
@@ -30,8 +32,8 @@ def test_traffic_counts_each_iteration_of_a_loop_and_only_its_slice():
 def test_an_optimized_model_has_the_same_gradients(name):
     step = MODELS[name].step(tiny=True)
     assert any(place.replacement for place in jaxacts.explain(step.loss, *step.arguments))
-    steps = {"original": step, "optimized": step.optimized()}
-    assert gradient_errors(steps, random_arguments(step))["optimized"] < 0.05
+    versions = {"original": step, "optimized": step.optimized()}
+    assert gradient_errors(versions, random_arguments(step))["optimized"] < 0.05
 
 
 @pytest.mark.slow
@@ -47,3 +49,13 @@ def test_the_tables():
     output = finish(script(code))
     assert "| as before |" in output
     assert "| 100 | 0.70 | 0.50 | **1.10** | 1.00 | **1** |" in output
+
+
+def test_a_step_with_wrong_gradients_is_reported_and_not_timed():
+    original = Step(lambda w, x: jnp.square(x @ w).sum(), (array(4, 4), array(2, 4)))
+    doubled = original._replace(loss=lambda *arguments: 2 * original.loss(*arguments))
+    versions = {"original": original, "remat": original, "`optimize`": doubled}
+    (record,) = steps.time_steps(iter([("small", versions)]), rounds=1)
+    assert record["wrong"] == pytest.approx({"`optimize`": 1})
+    assert record["seconds"].keys() == {"original", "remat"}
+    assert tables.model_table([record]).endswith("| wrong | 1.00 | wrong |")

@@ -35,6 +35,7 @@ struct CpuBackend {
     constexpr Dtype kWide = kDtype == kFloat64 ? kFloat64 : kFloat32;
     using Copies = TileCopies<kDtype>;
     StrandKernel kernel{nullptr,
+                        nullptr,
                         RowSweeps<Pass, kWide>::Run,
                         Copies::Gather,
                         Copies::Scatter,
@@ -42,10 +43,13 @@ struct CpuBackend {
                         &pass,
                         sizeof(typename Copies::S),
                         Copies::N,
-                        RowGroup<kWide>::kElements,
+                        VectorGroup<kWide, kGroupVectors, false>::kElements,
                         kHasWeightsToKeep<Pass>};
     if constexpr (kDtype == kWide || !(kWidens || Pass::kIsRetired)) {
       kernel.sweep_stored = RowSweeps<Pass, kDtype>::Run;
+      if constexpr (kHasEveryKindOfStrand<Pass, kDtype>) {
+        kernel.sweep_strided = RowSweeps<Pass, kDtype, Strands::kStrided>::Run;
+      }
     }
     DriveRows(kernel, work, pool);
     return nullptr;

@@ -25,8 +25,10 @@ struct Lanes {
     }
   }
 
-  static JAXACTS_OP void Store(Stored* address, Vector value) {
+  static JAXACTS_OP void Store(Stored* address, Vector value, bool streams = false) {
     const Words bytes = kDtype == kFloat32 ? Words(value.lanes) : Narrow(value, value);
+    if (streams)
+      return kDtype == kFloat32 ? isa::Stream(address, bytes) : isa::StreamHalf(address, bytes);
     memcpy(address, &bytes, kCount * sizeof(Stored));
   }
 
@@ -96,7 +98,7 @@ struct Lanes<kFloat64> {
   static constexpr int kCount = 1;
 
   static JAXACTS_OP double Load(const double* address) { return *address; }
-  static JAXACTS_OP void Store(double* address, double value) { *address = value; }
+  static JAXACTS_OP void Store(double* address, double value, bool = false) { *address = value; }
   static JAXACTS_OP void Store(double* address, const double (&values)[1], bool) {
     *address = values[0];
   }

@@ -22,6 +22,16 @@ JAXACTS_OP bool IsWorthStreaming(const void* result, int64_t bytes,
   return bytes >= kStreamedBytes;
 }
 
+// Large arrays usually start at the same offset in a page. Zen 3 takes more than twice as long to
+// stream two such results as to stream one and store the other, while Zen 5 gains a sixth.
+JAXACTS_OP bool StreamsTwoAtOnce() {
+#ifdef __x86_64__
+  return __builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
+}
+
 JAXACTS_OP bool StartsLine(const void* address) { return uintptr_t(address) % kLineBytes == 0; }
 
 inline constexpr int kIntoFirstLevel = 3, kIntoSecondLevel = 2;

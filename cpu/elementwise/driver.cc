@@ -40,9 +40,7 @@ class Driver {
     for (int r = 0; r < 2; ++r) {
       streams_[r] = IsWorthStreaming(Result(work, r), bytes, {work.x[0], work.x[1], work.dy});
     }
-    // Large arrays usually start at the same offset in a page, and Zen 3 takes more than twice as
-    // long to stream two such results as to stream one and store the other.
-    streams_[1] &= !streams_[0];
+    streams_[1] &= !streams_[0] || StreamsTwoAtOnce();
   }
 
   // Maps columns [begin, end) of rows [first, last) of one group, which sum into `slot`.

@@ -98,6 +98,9 @@ consteval bool IsTabulated() {
     const bool is_cheap_from_output =
         IsAmong(name, {"sigmoid", "tanh", "stanh", "elu", "selu", "celu"}) ||
         (kLanes < 16 && IsAmong(name, {"exp", "log"}));
+    const bool is_cheap_forward = kLanes == 16 && kDtype == kBfloat16 && !Traits::kBackward &&
+                                  IsAmong(name, {"gelu_tanh", "silu"});
+    if (is_cheap_forward) return false;
     return is_always_costly || (is_cheap_from_output && !(Traits::kFlat && Traits::kFromOutput));
   }
 }

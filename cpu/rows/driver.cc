@@ -1,6 +1,7 @@
 #include "cpu/rows/driver.h"
 
 #include <algorithm>
+#include <bit>
 #include <memory>
 
 #include "cpu/parallel.h"
@@ -70,6 +71,7 @@ class CopyingDriver {
         // One more line keeps the strands out of each other's sets in the cache.
         pitch_(CeilDiv(work.length * interleaved_, kernel.group) * kernel.group + kLineBytes / 4),
         strands_(StrandsPerTile()),
+        streams_(Streams()),
         starts_{
             2, {MakeDivisor(work.inner), MakeDivisor(work.outer)}, {1, work.length * work.inner}} {
     if (work.inner == 1) starts_ = {1, {starts_.sizes[1]}, {work.length}};
@@ -79,35 +81,28 @@ class CopyingDriver {
     const int64_t rows = work_.outer * work_.inner, per_tile = strands_ * interleaved_;
     const int64_t per_task = CeilDiv(kTaskElements, per_tile * work_.length) * per_tile;
     ParallelFor(pool, CeilDiv(rows, per_task), rows * work_.length, [&](int64_t task) {
-      const int64_t elements = strands_ * pitch_, end = Smaller(rows, (task + 1) * per_task);
-      const Copies copies{Room(elements * size_), Room(work_.second ? elements * size_ : 0),
-                          Room(work_.where ? elements : 0),
-                          RoomForWeights(kernel_, work_.length * interleaved_)};
+      const int64_t end = Smaller(rows, (task + 1) * per_task);
+      const Copies copies = RoomFor(strands_);
       for (int64_t first = task * per_task; first < end; first += per_tile) {
-        SweepTile(first, Smaller(per_tile, end - first), copies);
+        GatherTile(first, Smaller(per_tile, end - first), copies);
+        FinishTile(first, Smaller(per_tile, end - first), copies);
       }
+      if (streams_) EndStreaming();
     });
   }
 
- private:
   struct Copies {
     Room x, second, where, weights;
   };
 
-  // A few very long rows are not, since their copy would be several times their size.
-  bool Interleaves() const {
-    if (work_.inner == 1) return work_.length < kernel_.group;
-    return work_.inner >= kernel_.lanes || work_.length <= 1 << 16;
+  Copies RoomFor(int64_t strands) const {
+    const int64_t elements = strands * pitch_;
+    return {Room(elements * size_), Room(work_.second ? elements * size_ : 0),
+            Room(work_.where ? elements : 0), RoomForWeights(kernel_, work_.length * interleaved_)};
   }
 
-  // What fits the first cache, but on an inner axis enough rows to use whole lines, within 4 MiB.
-  int64_t StrandsPerTile() const {
-    const int64_t for_lines = work_.inner > 1 ? Smaller(32 / interleaved_, (1 << 20) / pitch_) : 0;
-    return std::clamp<int64_t>(std::max(4096 / pitch_, for_lines), 1,
-                               Tile::kMostLanes / kernel_.lanes);
-  }
-
-  void SweepTile(int64_t first, int64_t rows, const Copies& copies) const {
+  // A tile is gathered, and then swept and scattered.
+  void GatherTile(int64_t first, int64_t rows, const Copies& copies) const {
     ForTiles(starts_, work_.inner, first, rows, [&](const Tile& tile, int64_t done) {
       kernel_.gather(copies.x.At(done * size_), work_.x, tile);
       if (work_.second) kernel_.gather(copies.second.At(done * size_), work_.second, tile);
@@ -118,6 +113,9 @@ class CopyingDriver {
                  kernel_.gather_flags(copies.where.At(done), work_.where, tile);
                });
     }
+  }
+
+  void FinishTile(int64_t first, int64_t rows, const Copies& copies) const {
     for (int64_t row = 0, at = 0; row < rows; row += interleaved_, at += pitch_) {
       char* const x = copies.x.At(at * size_);
       kernel_.sweep_copy(
@@ -133,19 +131,42 @@ class CopyingDriver {
     });
   }
 
+ private:
+  // A few very long rows are not, since their copy would be several times their size.
+  bool Interleaves() const {
+    if (work_.inner == 1) return work_.length < kernel_.group;
+    return work_.inner >= kernel_.lanes || work_.length <= 1 << 16;
+  }
+
+  // What fits the first cache, but on an inner axis enough rows to use whole lines, within 4 MiB.
+  int64_t StrandsPerTile() const {
+    const int64_t for_lines = work_.inner > 1 ? Smaller(32 / interleaved_, (1 << 20) / pitch_) : 0;
+    return std::bit_floor(std::clamp<uint64_t>(std::max(4400 / pitch_, for_lines), 1,
+                                               Tile::kMostLanes / kernel_.lanes));
+  }
+
+  // Only if every tile is made of whole lines.
+  bool Streams() const {
+    const int64_t size = kernel_.element_bytes,
+                  bytes = work_.outer * work_.length * work_.inner * size;
+    return work_.out && StartsLine(work_.out) && work_.inner * size % kLineBytes == 0 &&
+           strands_ * interleaved_ * size % kLineBytes == 0 && interleaved_ > 1 &&
+           IsWorthStreaming(work_.out, bytes, {work_.x, work_.second});
+  }
+
   // A strand's share of the next step along the outer axis, or if the caches cannot hold that, of
   // the next tile. Memory is quickest in order.
   Ahead AheadOf(int64_t row) const {
     const int64_t inner = work_.inner, length = work_.length, group = kernel_.group;
     row += strands_ * interleaved_;
     int64_t start = (row + inner - 1) * length, step = group;
-    if (inner > group && inner * length > 1 << 17) {
+    if (inner > group && inner * length > 1 << 14) {
       start = BroadcastOffset(starts_, row - row % group) + row % group * length / group * inner;
       step = inner;
     }
     start *= kernel_.element_bytes;
-    return {Advance(work_.x, start), Advance(work_.second, start), Advance(work_.out, start),
-            step * kernel_.element_bytes};
+    return {Advance(work_.x, start), Advance(work_.second, start),
+            Advance(streams_ ? work_.x : work_.out, start), step * kernel_.element_bytes};
   }
 
   // Calls copy(tile, elements before it in each strand) until the rows are covered. A lane that is
@@ -154,7 +175,7 @@ class CopyingDriver {
                 auto copy) const {
     const int64_t lanes = kernel_.lanes, length = work_.length;
     Tile tile;
-    tile.strands = CeilDiv(rows, interleaved_), tile.pitch = pitch_;
+    tile.strands = CeilDiv(rows, interleaved_), tile.pitch = pitch_, tile.streams = streams_;
     if (interleaved_ > 1) {
       FindStarts(starts, first, rows, tile.starts);
       std::fill(tile.starts + rows, tile.starts + tile.strands * lanes, tile.starts[rows - 1]);
@@ -187,8 +208,48 @@ class CopyingDriver {
   const RowWork& work_;
   const int size_, interleaved_;
   const int64_t pitch_, strands_;
+  const bool streams_;
   Broadcast starts_;
 };
+
+// A stride of half a page would put a long row into two sets of the first cache.
+bool SuitsStridedSweeps(const StrandKernel& kernel, const RowWork& work) {
+  const bool collides = work.inner * kernel.element_bytes % 2048 == 0 && work.length > 16;
+  return kernel.sweep_strided && !work.where && !collides && work.inner >= kernel.lanes &&
+         work.length * kernel.lanes >= kernel.group;
+}
+
+// Rows that fill no whole vector share one with their neighbours. It is copied before those are
+// swept, since their results may take the place of their inputs.
+void SweepStrided(const StrandKernel& kernel, const RowWork& work, void* pool) {
+  constexpr int kLead = 2 * kLineBytes;
+  const int lanes = kernel.lanes;
+  const int64_t inner = work.inner, size = kernel.element_bytes, across = inner / lanes;
+  const int64_t vectors = work.outer * across, per_line = CeilDiv(kLineBytes, lanes * size);
+  const int64_t per_task = CeilDiv(kTaskElements, per_line * lanes * work.length) * per_line;
+  const CopyingDriver copier(kernel, work);
+  ParallelFor(pool, CeilDiv(vectors, per_task), vectors * lanes * work.length, [&](int64_t task) {
+    const auto copies = copier.RoomFor(inner % lanes != 0);
+    Strand strand{.weights = copies.weights.At(0), .rows = lanes, .interleaved = lanes};
+    const int64_t end = Smaller(vectors, (task + 1) * per_task);
+    for (int64_t vector = task * per_task, count; vector < end; vector += count) {
+      const int64_t outer = vector / across, along = vector % across;
+      count = Smaller(end - vector, across - along);
+      const bool has_rest = along + count == across && inner % lanes != 0;
+      const int64_t last = (outer + 1) * inner - lanes;
+      if (has_rest) copier.GatherTile(last, lanes, copies);
+      const int64_t start = (outer * work.length * inner + along * lanes) * size;
+      strand.first_row = outer * inner + along * lanes;
+      strand.x = Advance(work.x, start);
+      strand.second = Advance(work.second, start);
+      strand.out = Advance(work.out, start);
+      strand.ahead = {Advance(strand.x, kLead), Advance(strand.second, kLead),
+                      Advance(strand.out, kLead), kernel.group / lanes * inner * size};
+      kernel.sweep_strided(kernel.pass, work, strand, count);
+      if (has_rest) copier.FinishTile(last, lanes, copies);
+    }
+  });
+}
 
 }  // namespace
 
@@ -196,6 +257,7 @@ void DriveRows(const StrandKernel& kernel, const RowWork& work, void* pool) {
   const bool are_strands =
       work.inner == 1 && work.length >= kernel.group && (!work.where || work.where_stride == 1);
   if (kernel.sweep_stored && are_strands) return SweepWhereTheyLie(kernel, work, pool);
+  if (SuitsStridedSweeps(kernel, work)) return SweepStrided(kernel, work, pool);
   CopyingDriver(kernel, work).Run(pool);
 }
 

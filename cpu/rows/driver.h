@@ -1,8 +1,9 @@
-// Cuts a row problem into contiguous strands, for any pass, dtype and instruction set.
+// Cuts a row problem into strands, for any pass, dtype and instruction set.
 //
-// A long row along the last axis is a strand where it lies. Any other rows are copied, in the
-// arithmetic's type. Short ones and those along an inner axis are then interleaved, so that each
-// lane of a vector belongs to a row of its own.
+// A long row along the last axis is a strand where it lies. Short rows and those along an inner
+// axis are interleaved, so that each lane of a vector belongs to a row of its own. The latter lie
+// like that already, with a stride between the vectors. Whatever cannot be swept where it lies is
+// copied, in the arithmetic's type.
 #pragma once
 
 #include "ops/row_work.h"
@@ -15,8 +16,8 @@ struct Ahead {
   int64_t step;
 };
 
-// Position p of the strand's row r is at p * interleaved + r. A strand that is shorter than a group
-// has room for one.
+// Position p of the strand's row r is at p * interleaved + r, or if it is strided at p * inner + r.
+// A strand that is shorter than a group has room for one.
 struct Strand {
   const void *x, *second;
   void* out;
@@ -35,14 +36,16 @@ struct Tile {
   int64_t strands, vectors;
   int64_t step;   // From one vector of a strand to the next, in the array.
   int64_t pitch;  // From one strand to the next, in the copy.
+  bool streams;   // See cpu/streaming.h.
 };
 
 using CopyTile = void (*)(void* to, const void* from, const Tile& tile);
-// Several strands at once must be whole rows that follow each other, and have no flags.
+// Several strands at once must be neighbours, and have no flags.
 using SweepStrands = void (*)(const void* pass, const RowWork&, const Strand& first, int64_t count);
 
 struct StrandKernel {
-  SweepStrands sweep_stored;  // Null for a dtype that is always copied.
+  SweepStrands sweep_stored;   // Null for a dtype that is always copied.
+  SweepStrands sweep_strided;  // Null for that too, and for the losses.
   SweepStrands sweep_copy;
   CopyTile gather, scatter, gather_flags;
   const void* pass;

@@ -15,26 +15,42 @@
 namespace jaxacts {
 namespace {
 
-template <Dtype kDtype>
-using RowGroup = VectorGroup<kDtype, kGroupVectors, true>;
-
 template <class Pass>
 constexpr bool kHasWeightsToKeep =
     RowTraits<Pass>::kReduces && RowTraits<Pass>::kMaps && Pass::kSignature.save == Save::kInput;
 
+// The last two have no flags and fill a group, and are compiled only for the softmaxes.
+enum class Strands {
+  kAny,
+  kShort,    // Of one run. The tests that others need would take up to a third of their time.
+  kStrided,  // Along an inner axis, where they lie.
+};
+
 template <class Pass, Dtype kDtype>
+constexpr bool kHasEveryKindOfStrand = Pass::kIsOftenStrided && !kIsFallback && kDtype != kFloat64;
+
+template <class Pass, Dtype kDtype, Strands kStrands = Strands::kAny>
 class RowSweeps {
-  using Group = RowGroup<kDtype>;
+  static constexpr bool kIsAny = kStrands == Strands::kAny, kIsShort = kStrands == Strands::kShort,
+                        kIsStrided = kStrands == Strands::kStrided;
+  using Group = VectorGroup<kDtype, kGroupVectors, !kIsStrided>;
   using T = typename Group::T;
   using S = typename Group::Stored;
   using Traits = RowTraits<Pass>;
   static constexpr int N = Group::N, kWays = Group::kWays, kGroup = Group::kElements;
   static constexpr bool kKeepsWeights = kHasWeightsToKeep<Pass>;
+  static_assert(kIsAny || !Traits::kHasException);
 
  public:
   static void Run(const void* pass, const RowWork& work, const Strand& first, int64_t count) {
-    const int64_t bytes = work.length * sizeof(S);
-    for (Strand strand = first; count > 0; --count, ++strand.first_row) {
+    if constexpr (kIsAny && kHasEveryKindOfStrand<Pass, kDtype>) {
+      const int64_t size = work.length * first.interleaved;
+      if (!first.where && size >= kGroup && size <= kRun * kGroup) {
+        return RowSweeps<Pass, kDtype, Strands::kShort>::Run(pass, work, first, count);
+      }
+    }
+    const int64_t bytes = (kIsStrided ? N : work.length) * sizeof(S);
+    for (Strand strand = first; count > 0; --count, strand.first_row += strand.rows) {
       RowSweeps(*static_cast<const Pass*>(pass), work, strand).Sweep();
       const auto advance = [&](auto&... arrays)
                                JAXACTS_INLINED { ((arrays = Advance(arrays, bytes)), ...); };
@@ -48,7 +64,8 @@ class RowSweeps {
       : pass_(pass),
         arrays_{work, strand},
         strand_(strand),
-        is_one_row_(Group::kAlternates || N == 1 || strand.interleaved == 1),
+        is_one_row_(!kIsStrided && (Group::kAlternates || N == 1 || strand.interleaved == 1)),
+        inner_(work.inner),
         size_(work.length * strand.interleaved),
         whole_(size_ & -kGroup) {}
 
@@ -92,6 +109,14 @@ class RowSweeps {
   // ordinary(start) or other(start, admitted, own). Only what is left over does not own its group.
   JAXACTS_OP void ForGroups(int64_t next, int64_t end, Unusual unusual, auto ordinary,
                             auto other) const {
+    if constexpr (!kIsAny) {
+      if (next == 0 && whole_ < size_) {
+        const uint64_t own = Group::kAll << (whole_ + kGroup - size_) & Group::kAll;
+        other(size_ - kGroup, own, own);
+      }
+      for (; next < end; next += kGroup) ordinary(next);
+      return;
+    }
     int64_t start;
     uint64_t own = 0;
     if (next == 0 && whole_ < size_) {
@@ -115,11 +140,28 @@ class RowSweeps {
     return Lanes<kDtype>::CountFrom(int32_t(start + Group::FirstOf(way)), Group::kSpacing);
   }
 
+  JAXACTS_OP int64_t StridedOffset(uint64_t start, int way) const {
+    return (start / N + way) * inner_;
+  }
+
+  JAXACTS_OP T Load(const void* array, int64_t start, int way) const {
+    const S* const stored = static_cast<const S*>(array);
+    if constexpr (kIsStrided) return Lanes<kDtype>::Load(stored + StridedOffset(start, way));
+    return Group::Load(stored + start, way);
+  }
+
+  JAXACTS_OP void Store(int64_t start, const T (&results)[kWays]) const {
+    S* const out = static_cast<S*>(strand_.out);
+    if constexpr (!kIsStrided) return Group::Store(out + start, results, strand_.streams);
+    Group::ForWays([&](int way) JAXACTS_INLINED {
+      Lanes<kDtype>::Store(out + StridedOffset(start, way), results[way]);
+    });
+  }
+
   JAXACTS_OP RowElement<T> Read(int64_t start, int way) const {
-    return {Group::Load(static_cast<const S*>(strand_.x) + start, way),
-            Traits::kReadsSecond ? Group::Load(static_cast<const S*>(strand_.second) + start, way)
-                                 : T(0),
-            T(0), PositionsOf(start, way)};
+    return {Load(strand_.x, start, way),
+            Traits::kReadsSecond ? Load(strand_.second, start, way) : T(0), T(0),
+            PositionsOf(start, way)};
   }
 
   JAXACTS_OP RowElement<T> Read(int64_t start, int way, uint64_t admitted) const {
@@ -141,7 +183,7 @@ class RowSweeps {
     ForGroups(0, whole_, {}, raise,
               [&](int64_t start, uint64_t admitted, uint64_t) JAXACTS_INLINED {
                 // An element that the overlap repeats cannot change the peak.
-                if (!strand_.where && whole_ > 0) return raise(start);
+                if (!kIsAny || (!strand_.where && whole_ > 0)) return raise(start);
                 if (admitted != 0) raise(start, admitted);
               });
     const Peak<T> each = HighestOfWays<Pass>(peaks);
@@ -176,7 +218,7 @@ class RowSweeps {
           pass_.AccumulateAny(sums, e, Group::LanesIn(admitted..., way), e.position == exception);
         }
       });
-      if (kKeepsWeights && strand_.weights) {
+      if (kKeepsWeights && (kIsShort || strand_.weights)) {
         Group::ForWays([&](int way)
                            JAXACTS_INLINED { WeightsOf(start)[way] = elements[way].weight; });
       }
@@ -196,16 +238,18 @@ class RowSweeps {
           });
       return sums;
     };
-    const Sums each = SumInRuns<T, Sums>(size_, kRun * kGroup, sum_of_run);
+    const Sums each =
+        kIsShort ? sum_of_run(0, size_) : SumInRuns<T, Sums>(size_, kRun * kGroup, sum_of_run);
     return is_one_row_ ? SumOfLanes<T>(each) : each;
   }
 
   // In the sweep that keeps the processor busy.
   JAXACTS_OP void PrefetchAhead() const {
     const Ahead& ahead = strand_.ahead;
+    constexpr int kLines = kIsStrided ? kWays : (kGroup * sizeof(S) - 1) / kLineBytes + 1;
 #pragma GCC unroll 4
-    for (size_t line = 0; line < kGroup * sizeof(S); line += kLineBytes) {
-      const int64_t here = prefetched_ + line;
+    for (int line = 0; line < kLines; ++line) {
+      const int64_t here = prefetched_ + line * (kIsStrided ? inner_ * sizeof(S) : kLineBytes);
       Prefetch<kIntoSecondLevel>(ahead.x, here);
       if constexpr (Traits::kReadsSecond) Prefetch<kIntoSecondLevel>(ahead.second, here);
       if constexpr (Traits::kMaps) Prefetch<kIntoSecondLevel>(ahead.out, here);
@@ -218,7 +262,7 @@ class RowSweeps {
     const auto anchor = pass_.Anchor(peak);
     bool is_idle = false;  // Such as the row of a padding token.
     if constexpr (requires { row.is_idle; }) is_idle = Lanes<kDtype>::ToBits(!row.is_idle) == 0;
-    S* const out = static_cast<S*>(strand_.out);
+    const void* const out = strand_.out;
     T results[kWays];
     const auto map = [&](int64_t start, auto is_ordinary) JAXACTS_INLINED {
       const auto with = [&](auto weight) JAXACTS_INLINED {
@@ -232,7 +276,7 @@ class RowSweeps {
           }
         });
       };
-      if (kKeepsWeights && strand_.weights)
+      if (kKeepsWeights && (kIsShort || strand_.weights))
         return with([&](int way, T) JAXACTS_INLINED { return WeightsOf(start)[way]; });
       with([&](int, T x) JAXACTS_INLINED { return pass_.Weight(x, anchor); });
     };
@@ -246,7 +290,7 @@ class RowSweeps {
         [&](int64_t start) JAXACTS_INLINED {
           if constexpr (!Traits::kReduces) PrefetchAhead();
           map(start, std::true_type());
-          Group::Store(out + start, results, strand_.streams);
+          Store(start, results);
         },
         [&](int64_t start, uint64_t admitted, uint64_t own) JAXACTS_INLINED {
           if constexpr (!Traits::kReduces) PrefetchAhead();
@@ -261,8 +305,8 @@ class RowSweeps {
           }
           // The other elements are written later, but until then they may be inputs.
           if (own != Group::kAll && (out == strand_.x || out == strand_.second))
-            keep(own, [&](int way) JAXACTS_INLINED { return Group::Load(out + start, way); });
-          Group::Store(out + start, results, strand_.streams);
+            keep(own, [&](int way) JAXACTS_INLINED { return Load(out, start, way); });
+          Store(start, results);
         });
   }
 
@@ -271,7 +315,7 @@ class RowSweeps {
   const PerRowArrays<kDtype> arrays_;
   const Strand strand_;
   const bool is_one_row_;
-  const int64_t size_, whole_;
+  const int64_t inner_, size_, whole_;
   mutable int64_t prefetched_ = 0;
 };
 

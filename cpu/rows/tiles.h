@@ -65,10 +65,11 @@ struct TileCopies {
   static void Scatter(void* array, const void* copy, const Tile& tile) {
     S* const to = static_cast<S*>(array);
     const Number* const from = static_cast<const Number*>(copy);
+    const bool streams = tile.streams;
     ForVectors<N>(
         tile,
         [&](int64_t at, int64_t home)
-            JAXACTS_INLINED { L::Store(to + home, Wide::Load(from + at)); },
+            JAXACTS_INLINED { L::Store(to + home, Wide::Load(from + at), streams); },
         [&](int64_t at, int64_t offset, const int64_t* starts) JAXACTS_INLINED {
           S values[N];
           L::Store(values, Wide::Load(from + at));

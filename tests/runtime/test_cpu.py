@@ -107,12 +107,18 @@ def with_bias(function, **settings):
     return lambda x: function(x, bias=np.linspace(-1, 1, x.shape[-1], dtype="f"), **settings)
 
 
+def softmax_of_columns(x):
+    return on_cpu(jaxacts.softmax, axis=1)(x.reshape(len(x), 17, -1)).reshape(x.shape)
+
+
 LARGE = {
     "gelu": (on_cpu(jaxacts.gelu, save="output"), 4096, jnp.bfloat16),
     "swiglu": (lambda x: on_cpu(jaxacts.swiglu, save="output")(x, -x), 4096, jnp.bfloat16),
     "ragged bias": (with_bias(on_cpu(jaxacts.silu)), 1064, np.float32),
     "softmax": (on_cpu(jaxacts.softmax), 1024, jnp.bfloat16),
     "ragged softmax": (on_cpu(jaxacts.softmax), 1000, np.float16),
+    "inner axis": (softmax_of_columns, 17 * 1024, jnp.bfloat16),
+    "inner axis in float32": (softmax_of_columns, 17 * 512, np.float32),
 }
 
 
@@ -136,6 +142,20 @@ def test_short_rows_with_a_bias(width):
     want = jax.jit(value_and_pullback(lambda x, b: jax.nn.silu(x + b)))(dy, x, bias)
     for _ in variants("cpu"):
         assert_close(ours(dy, x, bias), want, rtol=1e-5, atol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(3, 4, 17), (5, 131, 203), (2, 7, 5003), (2, 64, 1024)], ids=str)
+@pytest.mark.parametrize("dtype, rtol", [(jnp.bfloat16, 2**-8), (np.float32, 1e-5)])
+def test_an_inner_axis_whose_gradient_overwrites_its_cotangent(shape, dtype, rtol):
+    """The last vector of rows overlaps the one before it, whose inputs are then gone."""
+    x, dy = normal(shape, dtype), normal(shape, dtype, seed=1)
+    run = jax.jit(value_and_pullback(on_cpu(jaxacts.softmax, axis=1, save="output")))
+    weights, wide = np.exp(widen(x)), widen(dy)
+    for _ in variants("cpu"):
+        y, dx = map(widen, run(dy, x))
+        np.testing.assert_allclose(y, weights / weights.sum(1, keepdims=True), rtol)
+        mean = np.average(wide, 1, weights=y, keepdims=True)
+        np.testing.assert_allclose(dx, y * (wide - mean), rtol, atol=1e-6)
 
 
 @pytest.mark.parametrize("shape", [(64, 512), (1, 64, 512)], ids=str)

@@ -77,6 +77,9 @@ JAXACTS_OP FloatPairs GatherPairs(const auto& address) {
 JAXACTS_OP void Stream(void* address, Words bytes) {
   _mm256_stream_si256(static_cast<__m256i*>(address), __m256i(bytes));
 }
+JAXACTS_OP void StreamHalf(void* address, Words bytes) {
+  _mm_stream_si128(static_cast<__m128i*>(address), _mm256_castsi256_si128(__m256i(bytes)));
+}
 
 // Loading into both halves of the register is free, and leaves one shuffle within them.
 JAXACTS_OP Floats LoadBfloat16(const uint16_t* address) {

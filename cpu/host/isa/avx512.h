@@ -79,6 +79,9 @@ JAXACTS_OP FloatPairs GatherPairs(const auto& address) {
 JAXACTS_OP void Stream(void* address, Words bytes) {
   _mm512_stream_si512(static_cast<__m512i*>(address), __m512i(bytes));
 }
+JAXACTS_OP void StreamHalf(void* address, Words bytes) {
+  _mm256_stream_si256(static_cast<__m256i*>(address), _mm512_castsi512_si256(__m512i(bytes)));
+}
 
 JAXACTS_OP Floats LoadBfloat16(const uint16_t* address) {
   const __m512i halves = _mm512_castsi256_si512(LoadUnaligned<__m256i>(address));

@@ -68,6 +68,9 @@ JAXACTS_OP FloatPairs GatherPairs(const auto& address) {
 
 // Arm's cores notice a run of whole lines, and then write it without reading it first.
 JAXACTS_OP void Stream(void* address, Words bytes) { memcpy(address, &bytes, sizeof(bytes)); }
+JAXACTS_OP void StreamHalf(void* address, Words bytes) {
+  memcpy(address, &bytes, sizeof(bytes) / 2);
+}
 
 JAXACTS_OP Floats LoadBfloat16(const uint16_t* address) {
   return Floats(vshll_n_u16(vld1_u16(address), 16));

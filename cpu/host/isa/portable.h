@@ -83,6 +83,9 @@ JAXACTS_OP FloatPairs GatherPairs(const auto& address) {
 
 // A store to an aligned address that may bypass the caches. See cpu/streaming.h.
 JAXACTS_OP void Stream(void* address, Words bytes) { memcpy(address, &bytes, sizeof(bytes)); }
+JAXACTS_OP void StreamHalf(void* address, Words bytes) {
+  memcpy(address, &bytes, sizeof(bytes) / 2);
+}
 
 }  // namespace isa
 }  // namespace

@@ -215,8 +215,7 @@ class CopyingDriver {
 // A stride of half a page would put a long row into two sets of the first cache.
 bool SuitsStridedSweeps(const StrandKernel& kernel, const RowWork& work) {
   const bool collides = work.inner * kernel.element_bytes % 2048 == 0 && work.length > 16;
-  return kernel.sweep_strided && !work.where && !collides && work.inner >= kernel.lanes &&
-         work.length * kernel.lanes >= kernel.group;
+  return kernel.sweep_strided && !work.where && !collides && work.inner >= kernel.lanes;
 }
 
 // Rows that fill no whole vector share one with their neighbours. It is copied before those are

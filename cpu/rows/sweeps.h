@@ -19,10 +19,10 @@ template <class Pass>
 constexpr bool kHasWeightsToKeep =
     RowTraits<Pass>::kReduces && RowTraits<Pass>::kMaps && Pass::kSignature.save == Save::kInput;
 
-// The last two have no flags and fill a group, and are compiled only for the softmaxes.
+// The last two have no flags, and are compiled only for the softmaxes.
 enum class Strands {
   kAny,
-  kShort,    // Of one run. The tests that others need would take up to a third of their time.
+  kShort,    // From one group to one run. Others' tests would take up to a third of their time.
   kStrided,  // Along an inner axis, where they lie.
 };
 
@@ -109,19 +109,16 @@ class RowSweeps {
   // ordinary(start) or other(start, admitted, own). Only what is left over does not own its group.
   JAXACTS_OP void ForGroups(int64_t next, int64_t end, Unusual unusual, auto ordinary,
                             auto other) const {
-    if constexpr (!kIsAny) {
-      if (next == 0 && whole_ < size_) {
-        const uint64_t own = Group::kAll << (whole_ + kGroup - size_) & Group::kAll;
-        other(size_ - kGroup, own, own);
-      }
-      for (; next < end; next += kGroup) ordinary(next);
-      return;
-    }
     int64_t start;
     uint64_t own = 0;
     if (next == 0 && whole_ < size_) {
-      start = whole_ == 0 ? 0 : size_ - kGroup;
+      start = !kIsShort && whole_ == 0 ? 0 : size_ - kGroup;
       own = Group::kAll >> (kGroup - size_ % kGroup) << (whole_ - start);
+    }
+    if constexpr (!kIsAny) {
+      if (own != 0) other(start, own, own);
+      for (; next < end; next += kGroup) ordinary(next);
+      return;
     }
     for (;; own = 0) {
       if (own == 0) {
@@ -140,8 +137,9 @@ class RowSweeps {
     return Lanes<kDtype>::CountFrom(int32_t(start + Group::FirstOf(way)), Group::kSpacing);
   }
 
+  // A strand that is shorter than a group repeats its last vector.
   JAXACTS_OP int64_t StridedOffset(uint64_t start, int way) const {
-    return (start / N + way) * inner_;
+    return start / N * inner_ + Smaller(way, uint64_t(size_) / N - 1) * inner_;
   }
 
   JAXACTS_OP T Load(const void* array, int64_t start, int way) const {
@@ -153,7 +151,8 @@ class RowSweeps {
   JAXACTS_OP void Store(int64_t start, const T (&results)[kWays]) const {
     S* const out = static_cast<S*>(strand_.out);
     if constexpr (!kIsStrided) return Group::Store(out + start, results, strand_.streams);
-    Group::ForWays([&](int way) JAXACTS_INLINED {
+    Group::ForWays([&](int from_end) JAXACTS_INLINED {
+      const int way = kWays - 1 - from_end;  // A vector goes after those that only repeat it.
       Lanes<kDtype>::Store(out + StridedOffset(start, way), results[way]);
     });
   }

@@ -144,10 +144,12 @@ def test_short_rows_with_a_bias(width):
         assert_close(ours(dy, x, bias), want, rtol=1e-5, atol=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(3, 4, 17), (5, 131, 203), (2, 7, 5003), (2, 64, 1024)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(3, 2, 17), (3, 3, 33), (5, 131, 203), (2, 7, 5003), (2, 64, 1024), (37, 29)], ids=str
+)
 @pytest.mark.parametrize("dtype, rtol", [(jnp.bfloat16, 2**-8), (np.float32, 1e-5)])
-def test_an_inner_axis_whose_gradient_overwrites_its_cotangent(shape, dtype, rtol):
-    """The last vector of rows overlaps the one before it, whose inputs are then gone."""
+def test_interleaved_rows_whose_gradient_overwrites_their_cotangent(shape, dtype, rtol):
+    """The last vector or square overlaps the one before it, whose inputs are then gone."""
     x, dy = normal(shape, dtype), normal(shape, dtype, seed=1)
     run = jax.jit(value_and_pullback(on_cpu(jaxacts.softmax, axis=1, save="output")))
     weights, wide = np.exp(widen(x)), widen(dy)

@@ -48,6 +48,11 @@ JAXACTS_OP Floats Swap(Floats x) {
   return _mm256_permutevar_ps(x, __m256i(LaneNumbers() ^ kDistance));
 }
 
+JAXACTS_OP FloatPairs Interleave(Floats a, Floats b) {
+  const __m256 low = _mm256_unpacklo_ps(a, b), high = _mm256_unpackhi_ps(a, b);
+  return {_mm256_permute2f128_ps(low, high, 0x20), _mm256_permute2f128_ps(low, high, 0x31)};
+}
+
 JAXACTS_OP Floats Pick(const float (&table)[8], Ints index) {
   Floats entries = LoadUnaligned<Floats>(table);
   asm("" : "+x"(entries));  // With an operand in memory, the permutation is slower on Zen 3.

@@ -50,6 +50,12 @@ JAXACTS_OP Floats Swap(Floats x) {
   return _mm512_permutexvar_ps(__m512i(LaneNumbers() ^ kDistance), x);
 }
 
+JAXACTS_OP FloatPairs Interleave(Floats a, Floats b) {
+  const Words lower = LaneNumbers() / 2 + LaneNumbers() % 2 * 16;
+  return {_mm512_permutex2var_ps(a, __m512i(lower), b),
+          _mm512_permutex2var_ps(a, __m512i(lower + 8), b)};
+}
+
 JAXACTS_OP Floats Pick(const float (&table)[8], Ints index) {
   return _mm512_permutexvar_ps(__m512i(index),
                                _mm512_castps256_ps512(LoadUnaligned<__m256>(table)));

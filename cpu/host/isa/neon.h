@@ -50,6 +50,11 @@ JAXACTS_OP Floats Swap(Floats x) {
   return Floats(kDistance == 1 ? vrev64q_f32(lanes) : vextq_f32(lanes, lanes, 2));
 }
 
+JAXACTS_OP FloatPairs Interleave(Floats a, Floats b) {
+  return {Floats(vzip1q_f32(float32x4_t(a), float32x4_t(b))),
+          Floats(vzip2q_f32(float32x4_t(a), float32x4_t(b)))};
+}
+
 JAXACTS_OP Floats Pick(const float (&table)[8], Ints index) {
   const uint8x16x2_t bytes{
       {LoadUnaligned<uint8x16_t>(table), LoadUnaligned<uint8x16_t>(table + 4)}};

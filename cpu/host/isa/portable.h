@@ -65,6 +65,11 @@ JAXACTS_OP Floats Swap(Floats x) {
   return Floats{x[0 ^ kDistance], x[1 ^ kDistance], x[2 ^ kDistance], x[3 ^ kDistance]};
 }
 
+// a[0], b[0], a[1], b[1] and so on.
+JAXACTS_OP FloatPairs Interleave(Floats a, Floats b) {
+  return {Floats{a[0], b[0], a[1], b[1]}, Floats{a[2], b[2], a[3], b[3]}};
+}
+
 // Each lane's entry of a table.
 JAXACTS_OP Floats Pick(const float (&table)[8], Ints index) {
   return Floats{table[index[0]], table[index[1]], table[index[2]], table[index[3]]};

@@ -200,6 +200,8 @@ void CheckEveryKernel() {
                         {1, 40003, 1},
                         {2, 5, 3},
                         {2, 5, 41},
+                        {2, 3, 17},
+                        {19, 21, 1},
                         {1, 301, 17},
                         {1, 601, 17}}) {
       RunRows(kernel, shape, false, ++turn % 2 == 0);

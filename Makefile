@@ -7,8 +7,9 @@ export PATH := $(BIN):$(PATH)
 INSTALL := $(BIN)/pip install -q --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 .SILENT:
-# The kernels compile while pip installs. Only one pip at a time installs dependencies.
-MAKEFLAGS += -j2
+# The kernels compile while pip installs. Only one pip at a time may install dependencies, so
+# several targets, as in `make format lint docs`, run in turn.
+MAKEFLAGS += $(if $(word 2,$(MAKECMDGOALS)),,-j2)
 
 # The newest JAX that the whole suite has passed on. Flax can lag behind a new release.
 JAX_VERSION ?= <=0.12.1

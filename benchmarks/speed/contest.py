@@ -81,6 +81,8 @@ def _torch_entry(
     import torch._functorch.config
 
     torch._functorch.config.donated_buffer = False  # The backward pass runs more than once.
+    # Otherwise its cache on disk hands code for AVX-512 to a run with AVX2, which then crashes.
+    torch.compiler.config.cache_key_tag = torch.backends.cpu.get_cpu_capability()
     torch.compiler.reset()
     *tensors, cotangent = (torch.from_dlpack(array).clone() for array in (*inputs, dy))
     tensors = [tensor.requires_grad_() for tensor in tensors]

@@ -29,21 +29,34 @@ class Room {
 
 int WideBytes(const StrandKernel& kernel) { return std::max(kernel.element_bytes, 4); }
 
-// Those of a longer strand would not stay in the caches.
+// Those of a longer strand would not stay in the second cache.
+bool KeepsWeights(const StrandKernel& kernel, int64_t elements) {
+  return kernel.keeps_weights && elements <= 1 << 16;
+}
+
 Room RoomForWeights(const StrandKernel& kernel, int64_t elements) {
-  const bool keeps = kernel.keeps_weights && elements <= 1 << 18;
-  return Room(keeps * (elements + kernel.group) * WideBytes(kernel));
+  return Room(KeepsWeights(kernel, elements) * (elements + kernel.group) * WideBytes(kernel));
+}
+
+// Whether to stream rows that are no whole number of groups. Their last sweep shifts its groups,
+// which then fit neither flags nor kept weights. In 16 bits, the weights are worth more.
+bool IsWorthSkewing(const StrandKernel& kernel, const RowWork& work) {
+  return work.length * kernel.element_bytes >= kFewestSkewedBytes && !work.where &&
+         (kernel.element_bytes > 2 || !KeepsWeights(kernel, work.length));
 }
 
 void SweepWhereTheyLie(const StrandKernel& kernel, const RowWork& work, void* pool) {
   const int64_t bytes = work.length * kernel.element_bytes;
   const int64_t per_task = CeilDiv(kTaskElements, work.length);
   const int64_t lead = std::max<int64_t>(bytes, 2048);  // The next row, unless that is too late.
-  const bool streams = work.out && StartsLine(work.out) && work.length % kernel.group == 0 &&
+  const bool is_skewed = work.length % kernel.group != 0;
+  const bool streams = work.out && StartsLine(work.out) &&
+                       (!is_skewed || IsWorthSkewing(kernel, work)) &&
                        IsWorthStreaming(work.out, work.outer * bytes, {work.x, work.second});
   ParallelFor(pool, CeilDiv(work.outer, per_task), work.outer * work.length, [&](int64_t task) {
     const Room weights = RoomForWeights(kernel, work.length);
-    Strand strand{.weights = weights.At(0), .rows = 1, .interleaved = 1, .streams = streams};
+    Strand strand{.rows = 1, .interleaved = 1, .streams = streams};
+    if (!(streams && is_skewed)) strand.weights = weights.At(0);
     const int64_t end = Smaller(work.outer, (task + 1) * per_task);
     const int64_t count = work.where ? 1 : end - task * per_task;
     for (int64_t row = task * per_task; row < end; row += count) {

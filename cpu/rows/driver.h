@@ -29,6 +29,9 @@ struct Strand {
   bool streams;  // See cpu/streaming.h.
 };
 
+// A shorter strand, or one with flags or weights, is streamed only if `out` is aligned.
+inline constexpr int64_t kFewestSkewedBytes = 16 << 10;
+
 // Where the vectors of a few strands lie in an array.
 struct Tile {
   static constexpr int kMostLanes = 256;

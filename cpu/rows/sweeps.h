@@ -39,6 +39,9 @@ class RowSweeps {
   using Traits = RowTraits<Pass>;
   static constexpr int N = Group::N, kWays = Group::kWays, kGroup = Group::kElements;
   static constexpr bool kKeepsWeights = kHasWeightsToKeep<Pass>;
+  // The sweep that keeps the processor busy prefetches. In a long strand the last one does half of
+  // that, or else memory would be read and written in turn.
+  static constexpr bool kSharesPrefetching = kIsAny && Traits::kReduces && Traits::kMaps;
   static_assert(kIsAny || !Traits::kHasException);
 
  public:
@@ -80,7 +83,7 @@ class RowSweeps {
     }
   }
 
-  // The groups that cannot take the ordinary path, whatever they admit.
+  // The starts of the groups that cannot take the ordinary path, whatever they admit.
   struct Unusual {
     int64_t begin = 0, end = 0;
   };
@@ -88,8 +91,8 @@ class RowSweeps {
   JAXACTS_OP Unusual UnusualGroups(bool all) const {
     if (all || (Traits::kHasException && !is_one_row_)) return {0, size_};
     if constexpr (Traits::kHasException) {
-      const int64_t start = FirstLane<int32_t>(pass_.Exception(arrays_)) & -kGroup;
-      return {start, start + kGroup};
+      const int64_t position = FirstLane<int32_t>(pass_.Exception(arrays_));
+      return {position + 1 - kGroup, position + 1};
     }
     return {};
   }
@@ -148,9 +151,9 @@ class RowSweeps {
     return Group::Load(stored + start, way);
   }
 
-  JAXACTS_OP void Store(int64_t start, const T (&results)[kWays]) const {
+  JAXACTS_OP void Store(int64_t start, const T (&results)[kWays], bool streams) const {
     S* const out = static_cast<S*>(strand_.out);
-    if constexpr (!kIsStrided) return Group::Store(out + start, results, strand_.streams);
+    if constexpr (!kIsStrided) return Group::Store(out + start, results, streams);
     Group::ForWays([&](int from_end) JAXACTS_INLINED {
       const int way = kWays - 1 - from_end;  // A vector goes after those that only repeat it.
       Lanes<kDtype>::Store(out + StridedOffset(start, way), results[way]);
@@ -228,11 +231,11 @@ class RowSweeps {
       ForGroups(
           begin, Smaller(end, whole_), unusual,
           [&](int64_t start) JAXACTS_INLINED {
-            PrefetchAhead();
+            PrefetchAhead(start);
             sums = Plus<T>(sums, sum_of_group(start));
           },
           [&](int64_t start, uint64_t admitted, uint64_t) JAXACTS_INLINED {
-            PrefetchAhead();
+            PrefetchAhead(start);
             if (admitted != 0) sums = Plus<T>(sums, sum_of_group(start, admitted));
           });
       return sums;
@@ -242,8 +245,8 @@ class RowSweeps {
     return is_one_row_ ? SumOfLanes<T>(each) : each;
   }
 
-  // In the sweep that keeps the processor busy.
-  JAXACTS_OP void PrefetchAhead() const {
+  JAXACTS_OP void PrefetchAhead(int64_t start) const {
+    if (kSharesPrefetching && start & kGroup) return;
     const Ahead& ahead = strand_.ahead;
     constexpr int kLines = kIsStrided ? kWays : (kGroup * sizeof(S) - 1) / kLineBytes + 1;
 #pragma GCC unroll 4
@@ -284,29 +287,39 @@ class RowSweeps {
         results[way] = Select(Group::LanesIn(set, way), results[way], otherwise(way));
       });
     };
-    ForGroups(
-        0, whole_, UnusualGroups(is_idle),
-        [&](int64_t start) JAXACTS_INLINED {
-          if constexpr (!Traits::kReduces) PrefetchAhead();
-          map(start, std::true_type());
-          Store(start, results);
-        },
-        [&](int64_t start, uint64_t admitted, uint64_t own) JAXACTS_INLINED {
-          if constexpr (!Traits::kReduces) PrefetchAhead();
-          const auto excluded = [&](int way) JAXACTS_INLINED {
-            return pass_.MapExcluded(PositionsOf(start, way), row);
-          };
-          if (admitted == 0 || is_idle) {
-            Group::ForWays([&](int way) JAXACTS_INLINED { results[way] = excluded(way); });
-          } else {
-            map(start, std::false_type());
-            if (admitted != own) keep(admitted, excluded);
-          }
-          // The other elements are written later, but until then they may be inputs.
-          if (own != Group::kAll && (out == strand_.x || out == strand_.second))
-            keep(own, [&](int way) JAXACTS_INLINED { return Load(out, start, way); });
-          Store(start, results);
-        });
+    bool streams;
+    const auto ordinary = [&](int64_t start) JAXACTS_INLINED {
+      if constexpr (!Traits::kReduces || kSharesPrefetching) PrefetchAhead(start);
+      map(start, std::true_type());
+      Store(start, results, streams);
+    };
+    const auto other = [&](int64_t start, uint64_t admitted, uint64_t own) JAXACTS_INLINED {
+      if constexpr (!Traits::kReduces || kSharesPrefetching) PrefetchAhead(start);
+      const auto excluded = [&](int way) JAXACTS_INLINED {
+        return pass_.MapExcluded(PositionsOf(start, way), row);
+      };
+      if (admitted == 0 || is_idle) {
+        Group::ForWays([&](int way) JAXACTS_INLINED { results[way] = excluded(way); });
+      } else {
+        map(start, std::false_type());
+        if (admitted != own) keep(admitted, excluded);
+      }
+      // The other elements are written later, but until then they may be inputs.
+      if (own != Group::kAll && (out == strand_.x || out == strand_.second))
+        keep(own, [&](int way) JAXACTS_INLINED { return Load(out, start, way); });
+      Store(start, results, streams && own == Group::kAll);
+    };
+    // Streamed groups must be aligned. If the strand is not, its first group and what is left over
+    // go first, and cover both ends.
+    static_assert(!kIsShort || kRun * kGroup * sizeof(S) < kFewestSkewedBytes);
+    const int64_t skew =
+        kIsAny && strand_.streams ? -uintptr_t(out) % kLineBytes / sizeof(S) % kGroup : 0;
+    for (int64_t begin = 0;; begin = skew) {
+      streams = strand_.streams && begin == skew;
+      const int64_t end = begin == skew ? size_ - uint64_t(size_ - skew) % kGroup : kGroup;
+      ForGroups(begin, end, UnusualGroups(is_idle), ordinary, other);
+      if (begin == skew) return;
+    }
   }
 
   // Copies, which the stores cannot alias.

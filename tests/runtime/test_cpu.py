@@ -111,12 +111,24 @@ def softmax_of_columns(x):
     return on_cpu(jaxacts.softmax, axis=1)(x.reshape(len(x), 17, -1)).reshape(x.shape)
 
 
+def loss_with_labels_near_the_ends(x):
+    """The label's group is handled apart, and here it can be one that overlaps another."""
+    labels = 4 * (jnp.arange(len(x)) % 67 - 33) % x.shape[-1]
+    losses = on_cpu(jaxacts.softmax_cross_entropy_with_integer_labels)(x, labels)
+    return jnp.broadcast_to(losses[:, None], x.shape).astype(x.dtype)
+
+
 LARGE = {
     "gelu": (on_cpu(jaxacts.gelu, save="output"), 4096, jnp.bfloat16),
     "swiglu": (lambda x: on_cpu(jaxacts.swiglu, save="output")(x, -x), 4096, jnp.bfloat16),
     "ragged bias": (with_bias(on_cpu(jaxacts.silu)), 1064, np.float32),
     "softmax": (on_cpu(jaxacts.softmax), 1024, jnp.bfloat16),
     "ragged softmax": (on_cpu(jaxacts.softmax), 1000, np.float16),
+    "long ragged softmax": (on_cpu(jaxacts.softmax), 4099, np.float32),
+    "ragged softmax in float64": (on_cpu(jaxacts.softmax), 1001, np.float64),
+    "long ragged loss in float32": (loss_with_labels_near_the_ends, 4099, np.float32),
+    "long ragged log_softmax": (on_cpu(jaxacts.log_softmax, save="output"), 8201, jnp.bfloat16),
+    "long ragged loss": (loss_with_labels_near_the_ends, 8201, jnp.bfloat16),
     "inner axis": (softmax_of_columns, 17 * 1024, jnp.bfloat16),
     "inner axis in float32": (softmax_of_columns, 17 * 512, np.float32),
 }
@@ -124,7 +136,7 @@ LARGE = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("function, width, dtype", LARGE.values(), ids=LARGE)
-def test_a_result_that_bypasses_the_caches_has_the_same_bits(function, width, dtype):
+def test_a_result_that_bypasses_the_caches_has_the_same_bits(function, width, dtype, x64):
     rows = normal((67, width), dtype)
     rows[::5, ::9] = 0  # Gates that the forward pass replaces.
     repeats = STREAMED_BYTES // rows.nbytes + 1

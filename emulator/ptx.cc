@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <functional>
 #include <string>
 
 #include "emulator/fault.h"
@@ -118,7 +119,12 @@ Function::Function(Text definition) {
 }
 
 Text FindFunction(Text module, Text name) {
-  for (size_t at = module.find(name); at != Text::npos; at = module.find(name, at + 1)) {
+  // A module has megabytes, and nearly all of its names start alike.
+  const std::boyer_moore_horspool_searcher searcher(name.begin(), name.end());
+  const auto next = [&](size_t from) {
+    return size_t(std::search(module.begin() + from, module.end(), searcher) - module.begin());
+  };
+  for (size_t at = next(0); at < module.size(); at = next(at + 1)) {
     const size_t line = module.rfind('\n', at) + 1;
     const Text before = module.substr(line, at - line), rest = module.substr(line);
     if (before.find(".entry") == Text::npos && before.find(".func") == Text::npos) continue;

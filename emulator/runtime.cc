@@ -28,7 +28,8 @@ struct Kernel {
 struct Registry {
   std::mutex mutex;
   std::unordered_map<const void*, Kernel> kernels;
-  std::list<std::string> replacements;  // Programs point into these.
+  std::unordered_map<const __fatBinC_Wrapper_t*, Text> modules;  // Each is found on first use.
+  std::list<std::string> replacements;                           // Programs point into these.
   std::optional<std::vector<RecordedLaunch>> recording;
 
   Kernel& Named(const std::string& name) {
@@ -49,12 +50,14 @@ thread_local std::string last_error;
 
 // An uncompressed fat binary holds each architecture's PTX as a C string. This takes the last.
 Text ModuleOf(const Kernel& kernel) {
+  Text& module = TheRegistry().modules[kernel.binary];
+  if (!module.empty()) return module;
   constexpr size_t kHeaderBytes = 16;
   const unsigned long long* header = kernel.binary->data;
   const Text images(reinterpret_cast<const char*>(header) + kHeaderBytes, header[1]);
   const size_t start = images.rfind("\n.address_size 64\n");
   if (start == Text::npos) throw Fault("the build has no PTX");
-  return images.data() + start;
+  return module = images.data() + start;
 }
 
 Text DefinitionOf(const Kernel& kernel, Text module) {

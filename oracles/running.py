@@ -1,6 +1,5 @@
 """Runs jaxacts's functions in the ways in which their accuracy is judged."""
 
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -65,7 +64,7 @@ def _error_sources(emulator: Any, run: Callable[[], Any]) -> int:
     finally:
         symbols = {symbol for symbol, *_ in emulator.stop_recording()}
     ptx = "".join(map(emulator.ptx_of, symbols))
-    if re.search(r"\bcall\b", ptx):  # The maths library may use any of them.
+    if "call" in ptx:  # The maths library may use any of them.
         return -1
     return sum({bit for name, bit in _ERROR_SOURCES.items() if f"{name}.approx" in ptx})
 

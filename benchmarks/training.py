@@ -29,29 +29,29 @@ def versions(*, is_llama: bool) -> dict[str, Callable[..., Array]]:
     return {"jax.nn": plain} | {f'save="{save}"': loss for save, loss in losses.items()}
 
 
-def curves(loss: Callable[..., Array], steps: int, seeds: int, **sizes: Any) -> np.ndarray:
-    """The mean loss for each seed and each part of the steps."""
+def curves(losses: dict[str, Any], steps: int, seeds: int, **sizes: Any) -> dict[str, np.ndarray]:
+    """Each version's mean loss for each seed and each part of the steps."""
     text = np.frombuffer((report.ROOT / "LICENSE").read_bytes(), np.uint8).astype(np.int32)
-    windows, optimizer = (
-        np.lib.stride_tricks.sliding_window_view(text, LENGTH + 1),
-        optax.adam(3e-3),
-    )
+    windows = np.lib.stride_tricks.sliding_window_view(text, LENGTH + 1)
+    optimizer = optax.adam(3e-3)
 
-    def update(state: Any, tokens: Array) -> tuple[Any, Array]:
+    def update(loss: Callable[..., Array], state: Any, tokens: Array) -> tuple[Any, Array]:
         value, gradients = jax.value_and_grad(loss)(state[0], tokens)
         change, moments = optimizer.update(gradients, state[1])
         return (optax.apply_updates(state[0], change), moments), value
 
-    @jax.jit
-    def train(weights: Any, batches: Array) -> Array:
-        return jax.lax.scan(update, (weights, optimizer.init(weights)), batches)[1]
+    @jax.jit  # In one program, the kernels that the versions share compile only once.
+    def train(weights: Any, batches: Array) -> list[Array]:
+        start = weights, optimizer.init(weights)
+        return [jax.lax.scan(partial(update, loss), start, batches)[1] for loss in losses.values()]
 
-    def curve(seed: int) -> list[float]:
+    def of_seed(seed: int) -> list[np.ndarray]:
         batches = np.random.default_rng(seed).choice(windows, (steps, BATCH))
-        losses = np.asarray(train(language.initial(seed, **sizes), batches))
-        return [part.mean() for part in np.array_split(losses, PARTS)]
+        values = np.asarray(train(language.initial(seed, **sizes), batches))
+        return [part.mean(1) for part in np.array_split(values, PARTS, axis=1)]
 
-    return np.array(list(map(curve, range(seeds))))
+    means = np.array(list(map(of_seed, range(seeds))))
+    return {name: means[..., index] for index, name in enumerate(losses)}
 
 
 def main() -> None:
@@ -64,11 +64,10 @@ def main() -> None:
         parser.error(f"there must be at least {PARTS} steps and 2 seeds")
     rows = []
     for model, is_llama in (("Llama", True), ("GPT-2", False)):
-        for name, loss in versions(is_llama=is_llama).items():
-            loss = jaxacts.options(implementation=arguments.implementation)(loss)  # type: ignore
-            own = curves(
-                loss, arguments.steps, arguments.seeds, is_llama=is_llama, width=64, layers=2
-            )
+        losses, sizes = versions(is_llama=is_llama), {"width": 64, "layers": 2}
+        with jaxacts.options(implementation=arguments.implementation):
+            found = curves(losses, arguments.steps, arguments.seeds, is_llama=is_llama, **sizes)
+        for name, own in found.items():
             rows.append([f"{model}, {name}", *(f"{mean:.3f}" for mean in own.mean(0))])
             if name == "jax.nn":
                 spread = (f"{each:.3f}" for each in own.std(0, ddof=1))

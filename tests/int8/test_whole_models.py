@@ -155,8 +155,8 @@ def test_a_gated_mlp_of_linen_initializes_in_8_bits():
 @pytest.mark.slow
 @pytest.mark.parametrize("is_llama", [True, False], ids=["llama", "gpt2"])
 def test_training_follows_jax_nn_within_the_spread_between_seeds(is_llama):
-    train = partial(training.curves, steps=45, seeds=3, is_llama=is_llama, width=16, layers=1)
-    plain, *others = map(train, training.versions(is_llama=is_llama).values())
+    losses, sizes = training.versions(is_llama=is_llama), {"width": 16, "layers": 1}
+    plain, *others = training.curves(losses, steps=45, seeds=3, is_llama=is_llama, **sizes).values()
     assert np.all(plain[:, -1] < 0.8 * plain[:, 0])
     for own in others:
         assert np.all(abs(own - plain) < plain.std(0, ddof=1))

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import jaxacts
-from tests.support.tools import assert_close, normal, slow_but
+from tests.support.tools import assert_close, folded, normal, slow_but
 
 pytestmark = [pytest.mark.usefixtures("x64"), pytest.mark.leaves_out("emulator")]
 
@@ -93,20 +93,27 @@ TRANSFORMS = {
 
 
 # The linear loss has rules of its own for each, and the others share theirs.
-CASES = [("linear", name) for name in TRANSFORMS]
-CASES += [(name, "forward over reverse") for name in PAIRS if name != "linear"]
-CASES += [("labels", "reverse over reverse"), ("labels", "vmap over weights"), ("targets", "jvp")]
-CASES += [("tied", "vmap of gradient"), ("logsumexp", "gradient of vmap")]
-CASES += [("statistics", "jvp"), ("statistics", "vmap of gradient")]
+CASES = [
+    ("linear", ("vmap of gradient", "gradient of vmap")),
+    ("linear", ("jvp", "checkpoint", "forward over reverse", "reverse over reverse")),
+    ("linear", ("vmap over weights",)),
+    ("labels", ("forward over reverse", "reverse over reverse", "vmap over weights")),
+    ("tied", ("forward over reverse", "vmap of gradient")),
+    ("statistics", ("forward over reverse", "jvp", "vmap of gradient")),
+    ("targets", ("forward over reverse", "jvp")),
+    ("logsumexp", ("forward over reverse", "gradient of vmap")),
+]
 
 
-@pytest.mark.parametrize("function, transform", slow_but([("linear", "vmap of gradient")], CASES))
+@pytest.mark.parametrize("function, transforms", slow_but(CASES[:1], CASES), ids=str)
 @pytest.mark.kernels
-def test_transforms(function, transform, implementation):
-    pair, transform = PAIRS[function], TRANSFORMS[transform]
+def test_transforms(function, transforms, implementation):
+    def run(f, x, w):
+        return {name: TRANSFORMS[name](f)(x, w) for name in transforms}
+
+    ours, theirs = (partial(run, f) for f in PAIRS[function])
     with jaxacts.options(implementation=implementation):
-        ours, theirs = jax.jit(lambda *args: [transform(f)(*args) for f in pair])(X, WEIGHTS)
-    assert_close(ours, theirs, rtol=1e-9, atol=1e-11)
+        assert_close(jax.jit(ours)(X, WEIGHTS), folded(theirs, X, WEIGHTS), rtol=1e-9, atol=1e-11)
 
 
 def test_the_curvature_of_a_confident_row():

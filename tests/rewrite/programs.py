@@ -153,14 +153,14 @@ def assert_all_the_same(cases, tolerance=2e-5, **settings):
     """Compiles one program for a dict of functions with their arguments.
 
     It compares values, gradients and their whole types. The tolerance is relative to each array's
-    largest element.
+    largest element. The originals get constants, so that XLA works most of them out with no code.
     """
 
     def run(arguments):
         results = {}
-        for name, (function, *_) in cases.items():
-            versions = jaxacts.optimize(function, **settings), function
-            ours, theirs = (value_and_gradients(each, *arguments[name]) for each in versions)
+        for name, (function, *constants) in cases.items():
+            ours = value_and_gradients(jaxacts.optimize(function, **settings), *arguments[name])
+            theirs = value_and_gradients(function, *jax.tree.map(jnp.asarray, constants))
             assert str(list(map(jax.typeof, ours))) == str(list(map(jax.typeof, theirs))), name
             results[name] = list(zip(ours, theirs, strict=True))
         return results

@@ -48,6 +48,11 @@ def value_and_pullback(function):
     return run
 
 
+def folded(function, *args):
+    """Expected values. Of constants, XLA works most out while compiling, and so makes no code."""
+    return jax.jit(lambda: function(*jax.tree.map(jnp.asarray, args)))()
+
+
 def residuals(function, *args):
     return jax.tree.leaves(jax.vjp(function, *map(jnp.asarray, args))[1])
 

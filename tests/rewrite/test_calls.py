@@ -5,8 +5,10 @@ import dataclasses
 import functools
 import inspect
 import os
+import types
 
 import equinox as eqx
+import flax
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -78,19 +80,26 @@ LOG = []
 
 
 def test_what_the_function_stores_arrives():
-    state, seen = {"steps": 0, "y": "old"}, collections.deque()
+    state, seen, settings = {"steps": 0, "y": "old"}, collections.deque(), types.ModuleType("own")
 
     def function(x, state):
-        state["y"] = y = layer(x)
+        state["y"] = settings.last = y = layer(x)
         seen.append(y)
         LOG.append((y, "label"))
         return 0
 
     jaxacts.explain(function, X, state)
-    assert (state["y"], list(seen), LOG) == ("old", [], [])
+    assert (state["y"], list(seen), LOG) == ("old", [], []) and not hasattr(settings, "last")
     jaxacts.optimize(function)(X, state)
-    for y in (state["y"], seen.pop(), LOG.pop()[0]):
+    for y in (state["y"], seen.pop(), LOG.pop()[0], settings.last):
         _assert_close(y, layer(X))
+
+
+def test_what_a_function_of_another_module_stores_arrives():
+    logging = types.ModuleType("own_logging")
+    exec("RECORDS = []\ndef note(y): RECORDS.append(y)", vars(logging))
+    jaxacts.optimize(lambda x: logging.note(layer(x)))(X)
+    _assert_close(logging.RECORDS, [layer(X)])
 
 
 @pytest.mark.parametrize(
@@ -196,7 +205,7 @@ def test_nnx_objects_are_updated():
     _assert_close(*outcomes)
 
 
-def test_the_structure_of_an_nnx_module_changes_as_under_nnx_jit():
+def test_the_structure_of_an_nnx_module_changes_but_not_in_explain():
     def function(model, x):
         earlier = nnx.pop(model, nnx.Intermediate)
         model.eval()
@@ -215,11 +224,37 @@ def test_the_structure_of_an_nnx_module_changes_as_under_nnx_jit():
     _assert_close(new[...], 2 * layer(X) + 1)
 
 
-def test_an_nnx_module_in_a_closure_may_be_read_but_not_changed():
+def test_an_nnx_module_may_lie_in_a_closure_and_keeps_its_identity():
+    def outcome(f):
+        model = new_model()
+        scales = {model: 3}
+        return f(lambda same, x: model(x) * scales[same])(model, X), nnx.state(model)
+
+    _assert_close(*map(outcome, VERSIONS))
+
+
+def test_an_nnx_module_of_an_outer_trace_may_be_read_but_not_changed():
     model = new_model()
-    _assert_close(*(f(lambda x: nnx.silu(model.first(x)))(X) for f in VERSIONS))
-    with pytest.raises(TypeError, match=r"jaxacts\.optimize .* Pass the object as an argument"):
-        jaxacts.optimize(lambda x: model(x))(X)
+    before = nnx.state(nnx.clone(model))
+
+    def read(w, frozen):
+        return layer(frozen.first(X)[:, :2], w).sum()
+
+    _assert_close(*(jax.grad(f(read))(W, model) for f in VERSIONS))
+    for f in VERSIONS:
+        with pytest.raises(flax.errors.TraceContextError):
+            jax.grad(f(lambda x, frozen: frozen(x)))(X, model)
+    _assert_close(nnx.state(model), before)
+
+
+def test_the_functional_style_of_nnx():
+    structure, params, rest = nnx.split(new_model(), nnx.Param, ...)
+
+    def loss(params, rest):
+        model = nnx.merge(structure, params, rest, copy=True)
+        return model(X), nnx.state(model)
+
+    _assert_close(*(jax.jit(jax.grad(f(loss), has_aux=True))(params, rest) for f in VERSIONS))
 
 
 def test_equinox():

@@ -15,6 +15,7 @@ from jaxacts._src.rewrite.explanation import Explanation, explanation
 from jaxacts._src.rewrite.graph import Graph, is_float
 from jaxacts._src.rewrite.plan import Plan
 from jaxacts._src.rewrite.surroundings import Settings, outermost
+from jaxacts._src.tracing import nnx_objects
 from jaxacts._src.tracing.call import Call
 
 _Arguments = ParamSpec("_Arguments")
@@ -135,13 +136,13 @@ def explain(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expla
     original, optimizer = _origin(function)
     leaves, tree = jax.tree.flatten((args, kwargs))
     shapes = {i: leaf for i, leaf in enumerate(leaves) if isinstance(leaf, jax.ShapeDtypeStruct)}
-    found = []
+    found, lent = [], nnx_objects.lending([original, args, kwargs])
 
     def search(arrays: dict[int, Any]) -> None:
         arguments = (args, kwargs)
         if arrays:
             arguments = jax.tree.unflatten(tree, (arrays.get(i, x) for i, x in enumerate(leaves)))
-        with Call(original, *arguments) as call:
+        with lent, Call(original, *arguments) as call:
             jaxpr = call.trace()
         graph = Graph(jaxpr, jaxpr.consts)
         moving = [is_float(value.aval) for value in graph.constants]

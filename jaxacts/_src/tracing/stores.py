@@ -19,16 +19,17 @@ import numpy as np
 from jaxacts._src import internals
 
 _PLAIN = frozenset({int, float, bool, complex, str, bytes, type(None), np.ndarray})
-_CLOSED = types.ModuleType, types.FrameType, types.CodeType, types.BuiltinFunctionType
+_CLOSED = types.FrameType, types.CodeType, types.BuiltinFunctionType
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _Wanted = Callable[[Any], bool]
 
 
 def _is_users(x: Any) -> bool:
-    """Of a function or a class. Only then are its globals or its attributes searched."""
-    module = sys.modules.get(x.__module__ or "")
+    """Of a function, a class or a module. Only then are its globals or attributes searched."""
+    name = vars(x).get("__name__") if issubclass(type(x), types.ModuleType) else x.__module__
+    module = sys.modules.get(name or "")
     file = getattr(module, "__file__", None)
-    return not file.startswith(_INSTALLED) if file else x.__module__ == "__main__" or not module
+    return not file.startswith(_INSTALLED) if file else name == "__main__" or not module
 
 
 def _is_frozen(x: Any) -> bool:
@@ -55,7 +56,7 @@ def _read(holder: Any) -> dict[Any, Any]:
     if kind is types.FunctionType:
         names = _names(holder.__code__) & holder.__globals__.keys() if _is_users(holder) else ()
         return {name: holder.__globals__[name] for name in sorted(names)}
-    if issubclass(kind, type):
+    if issubclass(kind, type | types.ModuleType):
         return dict(vars(holder)) if _is_users(holder) else {}
     for base in kind.__mro__:
         has_slots = "__slots__" in vars(base) or base is types.CellType
@@ -77,26 +78,28 @@ def _write(holder: Any, key: Any, *value: Any) -> None:
             c for c in type(holder).__mro__ if c.__module__ in ("builtins", "collections")
         )
         (base.__setitem__ if value else base.__delitem__)(holder, key, *value)
-    elif issubclass(type(holder), type):
+    elif issubclass(type(holder), type | types.ModuleType):
         (setattr if value else delattr)(holder, key, *value)
     else:
         (key.__set__ if value else key.__delete__)(holder, *value)
 
 
+def _attributes(holder: Any) -> list[dict[str, Any]]:
+    try:
+        return [object.__getattribute__(holder, "__dict__")]
+    except (AttributeError, TypeError):
+        return []
+
+
 def _others(holder: Any, contents: dict[Any, Any]) -> list[Any]:
     """What else it refers to."""
     if type(holder) is types.FunctionType:
-        return [*(holder.__closure__ or ()), holder.__defaults__, vars(holder)]
-    if issubclass(type(holder), type):
+        defaults = holder.__defaults__, holder.__kwdefaults__
+        return [*(holder.__closure__ or ()), *defaults, vars(holder)]
+    if issubclass(type(holder), type) or type(holder) in (dict, list):
         return []
-    attributes = []
-    with contextlib.suppress(AttributeError, TypeError):
-        attributes.append(object.__getattribute__(holder, "__dict__"))
     known = set(map(id, contents.values()))
-    is_plain = type(holder) in (dict, list)
-    return (
-        [] if is_plain else attributes + [x for x in gc.get_referents(holder) if id(x) not in known]
-    )
+    return _attributes(holder) + [x for x in gc.get_referents(holder) if id(x) not in known]
 
 
 def _holders(
@@ -104,19 +107,29 @@ def _holders(
 ) -> Iterator[tuple[Any, dict[Any, Any], list[Any]]]:
     """Each object that can be reached, with what can be changed in it and what cannot."""
     seen, waiting = {}, list(roots)
+    names: set[str] = set()  # Those in the user's code. Any others would lead to the whole program.
+    modules: list[tuple[Any, dict[str, Any]]] = []  # Each with the globals that are still unread.
     while waiting:
         holder = waiting.pop()
-        if id(holder) in seen or issubclass(type(holder), _CLOSED) or stops(holder):
-            continue
-        seen[id(holder)] = holder
-        if _is_frozen(holder) and (leaves := _flatten(holder)[0]) and leaves[0] is not holder:
-            waiting += leaves
-        elif _is_frozen(holder) and not issubclass(type(holder), tuple):
-            waiting += internals.wrapped_by(holder)
-        else:
-            others = _others(holder, contents := _read(holder))
-            yield holder, contents, others
-            waiting += (x for x in (*contents.values(), *others) if type(x) not in _PLAIN)
+        if not (id(holder) in seen or issubclass(type(holder), _CLOSED) or stops(holder)):
+            seen[id(holder)] = holder
+            if issubclass(type(holder), types.ModuleType):
+                modules.append((holder, _read(holder)))
+                yield holder, {}, []
+            elif _is_frozen(holder) and (leaves := _flatten(holder)[0]) and leaves[0] is not holder:
+                waiting += leaves
+            elif _is_frozen(holder) and not issubclass(type(holder), tuple):
+                waiting += internals.wrapped_by(holder)
+            else:
+                if type(holder) is types.FunctionType and _is_users(holder):
+                    names |= _names(holder.__code__)
+                others = _others(holder, contents := _read(holder))
+                yield holder, contents, others
+                waiting += (x for x in (*contents.values(), *others) if type(x) not in _PLAIN)
+        for module, unread in () if waiting else modules:
+            if contents := {name: unread.pop(name) for name in sorted(names & unread.keys())}:
+                yield module, contents, []
+                waiting += contents.values()
 
 
 class Store(NamedTuple):
@@ -133,9 +146,7 @@ class Store(NamedTuple):
         _write(self.holder, self.key, tree.unflatten(new.get(id(x), x) for x in leaves))
 
 
-def find(
-    roots: Iterable[Any], wanted: _Wanted, stops: _Wanted = lambda _: False
-) -> tuple[list[Store], list[Any]]:
+def find(roots: Iterable[Any], wanted: _Wanted) -> tuple[list[Store], list[Any]]:
     """The stores, and the objects that hold a wanted thing where it cannot be exchanged."""
 
     def things(value: Any) -> list[Any]:
@@ -146,7 +157,7 @@ def find(
 
     stores: list[Store] = []
     fixed = []
-    for holder, contents, others in _holders(roots, lambda x: wanted(x) or stops(x)):
+    for holder, contents, others in _holders(roots, wanted):
         stores += (Store(holder, k, v, t) for k, v in contents.items() if (t := things(v)))
         fixed += [holder] if any(map(things, others)) else []
     return stores, fixed
@@ -155,11 +166,25 @@ def find(
 class Snapshot:
     """What some objects held before a function ran."""
 
-    def __init__(self, roots: Iterable[Any], stops: _Wanted) -> None:
-        self._held = {id(x): (x, contents) for x, contents, _ in _holders(roots, stops)}
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self._held: dict[int, tuple[Any, dict[Any, Any]]] = {}
+        for holder, contents, _ in _holders(roots, lambda _: False):
+            self._held.setdefault(id(holder), (holder, {}))[1].update(contents)
+        self.holders = [holder for holder, _ in self._held.values()]
+
+    def _put_back(self, holder: Any, key: Any) -> None:
+        before = self._held[id(holder)][1]
+        if key in before or key in _read(holder):
+            _write(holder, key, *([before[key]] if key in before else []))
 
     def restore(self, stores: list[Store]) -> None:
         for holder, key, *_ in reversed(stores):
             if id(holder) in self._held:
-                before = self._held[id(holder)][1]
-                _write(holder, key, *([before[key]] if key in before else []))
+                self._put_back(holder, key)
+
+    def restore_whole(self, objects: Iterable[Any]) -> None:
+        """All of their attributes, whatever those hold."""
+        for holder in (each for x in objects for each in (x, *_attributes(x))):
+            if id(holder) in self._held:
+                for key in _read(holder) | self._held[id(holder)][1]:
+                    self._put_back(holder, key)

@@ -1,4 +1,4 @@
-"""Pieces from which heads are composed, as people write them."""
+"""Pieces from which heads are composed, as people write them, and the checks of a tiny head."""
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,27 @@ from jax import lax
 from jax.ad_checkpoint import checkpoint_name
 
 import jaxacts
+from tests.rewrite.programs import assert_all_the_same, normal
+
+CLASSES = 16
+LABELS = np.array([[0, 8, 2], [5, 2, 7]])
+
+
+def arguments(dtype="float32", labels=LABELS):
+    return *normal((2, 3, 4), (4, CLASSES), (CLASSES,), dtype=dtype), np.float32(1.3), labels
+
+
+def places(function, *args):
+    return [place for place in jaxacts.explain(function, *args) if place.found.startswith("head")]
+
+
+def is_taken(function, *args):
+    return any(place.replacement for place in places(function, *args))
+
+
+def assert_taken_and_the_same(cases, **settings):
+    assert [name for name, case in cases.items() if not is_taken(*case)] == []
+    assert_all_the_same(cases, **settings)
 
 
 def one_hot(z, labels):

@@ -16,38 +16,26 @@ from jax import P, lax
 import jaxacts
 from jaxacts._src.loss import chunks
 from jaxacts._src.rewrite import graph
-from jaxacts._src.rewrite.head import pattern
-from jaxacts._src.rewrite.plan import Plan
 from tests.rewrite import heads
-from tests.rewrite.heads import DISTILLATIONS, EXTRAS, LOSSES, MATMULS, NEAR_MISSES, STEPS, composed
-from tests.rewrite.programs import assert_all_the_same, assert_same_results, normal
+from tests.rewrite.heads import (
+    CLASSES,
+    DISTILLATIONS,
+    EXTRAS,
+    LABELS,
+    LOSSES,
+    MATMULS,
+    NEAR_MISSES,
+    STEPS,
+    arguments,
+    assert_taken_and_the_same,
+    composed,
+    is_taken,
+    places,
+)
+from tests.rewrite.programs import assert_same_results
 from tests.support.tools import assert_close
 
-CLASSES = 16
-LABELS = np.array([[0, 8, 2], [5, 2, 7]])
-
-
-def arguments(dtype="float32", labels=LABELS):
-    return *normal((2, 3, 4), (4, CLASSES), (CLASSES,), dtype=dtype), np.float32(1.3), labels
-
-
-@pytest.fixture(autouse=True)
-def _only_heads_at_any_size(monkeypatch):
-    monkeypatch.setattr(pattern, "is_large", lambda matmul: matmul.classes >= CLASSES // 2)
-    monkeypatch.setattr(Plan, "_objection", lambda _, o, *__: "" if o.candidate.flops else "no")
-
-
-def places(function, *args):
-    return [place for place in jaxacts.explain(function, *args) if place.found.startswith("head")]
-
-
-def is_taken(function, *args):
-    return any(place.replacement for place in places(function, *args))
-
-
-def assert_taken_and_the_same(cases, **settings):
-    assert [name for name, case in cases.items() if not is_taken(*case)] == []
-    assert_all_the_same(cases, **settings)
+pytestmark = pytest.mark.usefixtures("only_heads_at_any_size")
 
 
 @pytest.mark.usefixtures("defaults")

@@ -207,6 +207,7 @@ def _forms(call: _Call, around: Surroundings, *, is_kernel: bool) -> Iterator[Ca
         *(found, (y,), inputs, compute, call.name, call.keywords),
         is_kernel=is_kernel,
         is_unfused_on_cpu=definition.is_self_gated,
+        is_local=True,
         companions=twins,
         moves=moves + (0 if twins else _copied_out(arrays)),
     )
@@ -252,7 +253,8 @@ def _apart(gate: Value, up: Value, is_split: bool) -> Iterator[Candidate]:
         product = _matmul_apart(tuple(node.params.items()), side)
         merging_pays = is_split or own.bytes <= _SUMMED_IN_PARTS * own.aval.dtype.itemsize
         moves = may_merge(node, own) * (4 * shared.bytes if merging_pays else -2 * up.bytes)
-        yield Candidate("matmul", (node.output,), {"x": shared, "w": own}, product, moves=moves)
+        inputs = {"x": shared, "w": own}
+        yield Candidate("matmul", (node.output,), inputs, product, moves=moves, is_local=True)
 
 
 @lru_cache(maxsize=256)

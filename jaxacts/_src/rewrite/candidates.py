@@ -31,6 +31,8 @@ class Candidate:
     flops: int = 0  # Of the matmuls that it adds.
     rounds: tuple[Value, ...] = ()  # Inputs that it keeps in `extra`. It keeps the others whole.
     in_inference: bool = False  # Whether it also replaces what is not differentiated.
+    # Whether `compute` depends only on the nodes that it replaces. Equal layers then share a trace.
+    is_local: bool = False
     companions: tuple["Candidate", ...] = ()  # Changes elsewhere that go with it.
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 
 from jaxacts._src import internals
 from jaxacts._src.int8.checkpoint import INT8_NAME
-from jaxacts._src.rewrite.graph import Node, Statement, Value
+from jaxacts._src.rewrite.graph import Graph, Node, Statement, Value
 from jaxacts._src.rewrite.plan import Plan
 from jaxacts._src.rewrite.replay import fingerprint, replayed
 
@@ -90,27 +90,23 @@ def _steps(plan: Plan) -> list[_Step]:
         else:
             yield from itertools.chain.from_iterable(map(emit, parts))
 
-    return _by_need([each for statement in plan.graph.statements for each in emit(statement)])
+    steps = [each for statement in plan.graph.statements for each in emit(statement)]
+    return _by_need(steps, plan.graph)
 
 
-def _by_need(steps: list[_Step]) -> list[_Step]:
+def _by_need(steps: list[_Step], graph: Graph) -> list[_Step]:
     """A replacement may read what is made after its first output. Effects keep their order."""
-    makers = {value: step for step in reversed(steps) for value in step.outputs}
-    effects = [step for step in steps if internals.has_side_effects(step.node.equation)]
-    earlier = {after.node: before for before, after in itertools.pairwise(effects)}
-    ordered: list[_Step] = []
-    seen: set[Node] = set()
-
-    def visit(step: _Step | None) -> None:
-        if step and step.node not in seen:
-            seen.add(step.node)
-            for needed in (earlier.get(step.node), *map(makers.get, step.reads)):
-                visit(needed)
-            ordered.append(step)
-
-    for step in steps:
-        visit(step)
-    return ordered
+    makers: dict[Any, _Step] = {key: s for s in reversed(steps) for key in (s.node, *s.outputs)}
+    ordered: dict[Node, _Step] = {}
+    waiting, opened = steps[::-1], set()
+    while waiting:
+        if (step := waiting[-1]).node in opened:
+            ordered.setdefault(step.node, waiting.pop())
+        else:
+            opened.add(step.node)
+            needs = map(makers.get, (graph.earlier_effects.get(step.node), *step.reads))
+            waiting += [each for each in needs if each and each.node not in opened][::-1]
+    return list(ordered.values())
 
 
 def _by_line(steps: list[_Step]) -> Iterator[_Step]:

@@ -1,9 +1,11 @@
 """A jaxpr as a graph that can be walked in both directions, with its small jits opened."""
 
+import itertools
 import math
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -43,7 +45,7 @@ _FOLDS: dict[str, Callable[..., Any]] = {
 }
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Value:
     aval: Any
     producer: "Node | None" = None
@@ -80,7 +82,7 @@ class Value:
         )
 
 
-@dataclass(eq=False, slots=True)
+@dataclass(eq=False, repr=False, slots=True)
 class Node:
     name: str
     params: Mapping[str, Any]
@@ -238,6 +240,12 @@ class Graph:
             values.update(zip(equation.outvars, node.outputs, strict=True))
             statements.append(Statement(node, self._all[start:], parts))
         return list(map(read, jaxpr.outvars))
+
+    @cached_property
+    def earlier_effects(self) -> dict[Node, Node]:
+        """For each node that has an effect, the last one before it that has one too."""
+        effects = (node for node in self.nodes if internals.has_side_effects(node.equation))
+        return {after: before for before, after in itertools.pairwise(effects)}
 
     def needed(self, reads: Callable[[Node], Iterable[Value]]) -> list[Node]:
         """The nodes that have an effect or lead to a result, in their order."""

@@ -105,6 +105,7 @@ class Plan:
             if not taken.isdisjoint(option.replacement.nodes):
                 continue
             objection = option.objection or self._objection(option, allowance)
+            objection = objection or self._circularity(option.replacement)
             if objection := objection or option.replacement.first.type_error:
                 refused.append(option._replace(objection=objection))
             else:
@@ -118,6 +119,22 @@ class Plan:
                     option._replace(objection=best[option.replacement.root].objection)
                 )
                 taken.update(option.replacement.nodes)
+
+    def _circularity(self, new: Replacement) -> str:
+        """A call gives all of its results at once, so none may come before what it reads."""
+        if len(new.outputs) == 1:
+            return ""
+        calls = (option.replacement for option in self.chosen)
+        reads = {value.producer: call.reads for call in calls for value in call.outputs}
+        before: set[Node] = set()
+        waiting = [value.producer for value in new.reads]
+        while waiting:
+            if (node := waiting.pop()) and node not in before:
+                before.add(node)
+                waiting += (value.producer for value in reads.get(node, node.inputs))
+                waiting.append(self.graph.earlier_effects.get(node))
+        is_circular = any(value.producer in before for value in new.outputs)
+        return "one of its results is needed before all of its operands exist" * is_circular
 
     def _for_cpu(self, option: Option) -> Option:
         """A kernel that frees nothing may still be quicker there."""

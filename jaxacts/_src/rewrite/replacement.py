@@ -95,7 +95,8 @@ class Replacement:
     @cached_property
     def first(self) -> "Replacement":
         """The graph's first that does just the same, so that equal layers are traced once."""
-        candidate = self.candidate
+        if not (candidate := self.candidate).is_local:
+            return self
         nodes = sorted([*self.nodes, *self._shared], key=lambda node: node.index)
         key = (
             *(candidate.call, *candidate.inputs, repr(candidate.keywords), candidate.save),
@@ -113,7 +114,7 @@ class Replacement:
         try:
             with internals.where_written(self.root.source):
                 self._traced = jax.make_jaxpr(self._new)(*(value.aval for value in self.reads))
-        except (TypeError, ValueError, NotImplementedError) as error:
+        except Exception as error:  # JAX's errors of types and shardings have no common base.
             if self.implementation.demanded:
                 raise
             return f"a call would raise {type(error).__name__}"

@@ -54,6 +54,7 @@ def rounded(found: str, arrays: list[Value], y: Value, around: Surroundings) -> 
         partial(_compute, nodes, inputs, orders),
         "int8_checkpoint",
         rounds=rounds,
+        is_local=True,
         extra=sum(v.bytes // v.aval.dtype.itemsize + v.bytes // _BYTES_PER_SCALE for v in rounds),
         moves=sum(value.bytes for value in rounds),
     )

@@ -171,7 +171,7 @@ def _softmaxes(node: Node, around: Surroundings) -> Iterator[Candidate]:
 
     def forms(dtype: Any, **fields: Any) -> Iterator[Candidate]:
         compute = partial(_compute, rows, own, dtype)
-        fields |= {"is_unfused_on_cpu": True}
+        fields |= {"is_unfused_on_cpu": True, "is_local": True}
         candidate = Candidate(found, (y,), inputs, compute, rows.name, keywords, **fields)
         if not is_split and x.aval.dtype == y.aval.dtype:
             # Only this kernel writes the gradient over the cotangent.

@@ -104,7 +104,7 @@ def _statistics(
         targets, one_hot = Form({ONE: EVEN_TARGET}), Form.of(Choice(labels, 1.0, 0.0))
         numbers["has_label"] = reductions.sum(admitted.times(one_hot))
         numbers["label_logit"] = reductions.sum(as_form(unmasked).times(one_hot))
-        numbers["others"] = reductions.sum_without(weights, labels)
+        numbers["others"] = reductions.sum(weights.times(Form.of(Choice(labels, 0.0, 1.0))))
     targets = targets.times(admitted)
     return numbers | {
         "mass": reductions.sum(targets),

@@ -234,5 +234,9 @@ def _selected(condition: Described, if_false: Described, if_true: Described) -> 
         return elsewhere
     numbers = [c for form in (yes, no) for c in form.terms.values() if lazy.is_number(c)]
     require(all(map(math.isfinite, numbers)))
-    change = yes.pointwise(partial(select, condition.at_label), no).plus(elsewhere.scaled(-1.0))
-    return elsewhere.plus(change.times(Form.of(Choice(condition.labels, 1.0, 0.0))))
+    at_label = yes.pointwise(partial(select, condition.at_label), no)
+    change = at_label.plus(elsewhere.scaled(-1.0))
+    both = elsewhere.plus(change.times(Form.of(Choice(condition.labels, 1.0, 0.0))))
+    return replace(
+        both, cancels=both.cancels or not elsewhere.terms.keys() <= at_label.terms.keys()
+    )

@@ -85,9 +85,17 @@ def _collected(terms: Iterable[tuple[Monomial, Expression]]) -> Terms:
 
 
 def _product(first: Terms, second: Terms) -> Terms:
+    def times(a: Expression, b: Expression) -> Expression:
+        return lazy.weigh(b, a) if lazy.is_positive(b) else lazy.weigh(a, b)
+
     return _collected(
-        (m.times(n), lazy.multiply(a, b)) for m, a in first.items() for n, b in second.items()
+        (m.times(n), times(a, b)) for m, a in first.items() for n, b in second.items()
     )
+
+
+def _are_opposed(terms: Terms) -> bool:
+    pairs = ((c, terms.get(m._replace(labels=None))) for m, c in terms.items() if m.labels)
+    return any(lazy.is_number(a) and lazy.is_number(b) and a * b < 0 for a, b in pairs)
 
 
 def row_of(terms: Terms) -> Expression:
@@ -103,6 +111,7 @@ class Form:
     outside: Terms = field(default_factory=dict)  # At the classes that the mask excludes.
     # It is right only where these weights have not underflowed, so they must yet multiply it.
     guards: frozenset[Factor] = frozenset()
+    cancels: bool = False  # Whether the label's terms take back what the others give it.
 
     @classmethod
     def of(cls, choice: Choice) -> "Form":
@@ -110,7 +119,8 @@ class Form:
         if choice.labels:
             require(all(math.isfinite(each) for each in choice[1:] if lazy.is_number(each)))
             terms.append((Monomial(labels=choice.labels), lazy.apply("subtract", *choice[1:])))
-        return cls(_collected(terms))
+        is_left_out = lazy.equals(choice.at_label, 0) and not lazy.equals(choice.elsewhere, 0)
+        return cls(own := _collected(terms), cancels=is_left_out or _are_opposed(own))
 
     @property
     def excluded(self) -> Terms:
@@ -131,7 +141,8 @@ class Form:
             if first.mask and first.mask.vector is not None
             else {}
         )
-        return Form(terms, first.frame, first.mask, outside, guards)
+        cancels = _are_opposed(terms) or any(form.cancels for form in forms)
+        return Form(terms, first.frame, first.mask, outside, guards, cancels)
 
     def plus(self, other: "Form") -> "Form":
         return self.pointwise(lambda a, b: _collected([*a.items(), *b.items()]), other)
@@ -183,7 +194,8 @@ class Form:
     def exp(self) -> "Form":
         gap, slope, offset = self.affine()
         # The constants of a cap cancel only up to their rounding.
-        rate = 1.0 if math.isclose(slope, 1, rel_tol=2e-7) else slope
+        is_double = gap.source.projection.matmul.node.output.aval.dtype.itemsize == 8
+        rate = 1.0 if math.isclose(slope, 1, rel_tol=4e-16 if is_double else 2e-7) else slope
         return self._with({Monomial(gap._replace(rate=rate)): lazy.apply("exp", offset)}, "exp")
 
     def log(self) -> "Form":

@@ -77,23 +77,28 @@ def picked(node: Node, form: Form, reductions: Reductions) -> Expression:
     # An index along a row axis of length 1 could be out of range too.
     require(not is_filled or all(own == frame.axis or frame.rows[own] > 1 for own in indexed))
 
-    def labels_of(indices: Array) -> Array:
+    def given(indices: Array) -> Array:
         labels = jnp.asarray(indices)[..., indexed.index(frame.axis)]
-        labels = labels.reshape(theirs).transpose(order).reshape(frame.rows)
+        return labels.reshape(theirs).transpose(order).reshape(frame.rows)
+
+    def picks(labels: Array) -> Array:
         last = min(frame.classes - 1, np.iinfo(labels.dtype).max)
         return as_class(labels if is_filled else jnp.clip(labels, 0, last), frame.classes)
 
     def result(values: Any, labels: Array) -> Array:
+        is_class = as_class(labels, frame.classes) >= 0
         if is_filled:
             filler = node.params["fill_value"]
             # jax.debug_nans would see a NaN that is not used.
-            missing = 0 / (labels >= 0).astype("float32") if filler != filler else filler
-            values = jnp.where(labels >= 0, values, missing)
+            missing = 0 / is_class.astype("float32") if filler != filler else filler
+            values = jnp.where(is_class, values, missing)
+        elif node.params["mode"] != lax.GatherScatterMode.CLIP:  # The gradient's scatter drops it.
+            values = jnp.where(is_class, values, lax.stop_gradient(values))
         long = filled(jnp.asarray(values), frame.rows).reshape([theirs[at] for at in order])
         return long.transpose(np.argsort(order).tolist()).reshape(shape)
 
-    labels = lazy.lazy(labels_of, node.inputs[1])
-    one_hot = Form.of(Choice(Labels(labels), 1.0, 0.0))
+    labels = lazy.lazy(given, node.inputs[1])
+    one_hot = Form.of(Choice(Labels(lazy.lazy(picks, labels)), 1.0, 0.0))
     return lazy.lazy(result, reductions.sum(form.times(one_hot)), labels)
 
 

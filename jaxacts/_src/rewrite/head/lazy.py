@@ -9,16 +9,22 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
+from jax import Array, lax
 
 from jaxacts._src import internals
 from jaxacts._src.core.arguments import strongly_typed
+from jaxacts._src.lowering.sharding import partitions, shard_like
 from jaxacts._src.rewrite.graph import Value
 from jaxacts._src.rewrite.replacement import conformed
 
 Expression = Any
+
+_DECIDING = {"logical_and": False, "logical_or": True}
+# A number past this is a mask, and its cotangent may overflow when summed over the classes.
+_HUGE = 1e25
 
 
 @dataclass(eq=False, frozen=True)
@@ -49,6 +55,8 @@ def apply(name: str, *operands: Expression) -> Expression:
     if all(map(is_number, operands)):
         with np.errstate(all="ignore"):
             return np.asarray(getattr(np, name)(*operands)).item()
+    if name in _DECIDING and any(equals(each, _DECIDING[name]) for each in operands):
+        return _DECIDING[name]
     keeps_sign = name in ("add", "multiply", "divide") and all(map(is_positive, operands))
     return Lazy(getattr(jnp, name), operands, keeps_sign or name == "exp")
 
@@ -78,6 +86,20 @@ def multiply(a: Expression, b: Expression) -> Expression:
     return b if equals(a, 1) else a if equals(b, 1) else apply("multiply", a, b)
 
 
+def weigh(weight: Expression, value: Expression) -> Expression:
+    """Their product, but a weight of 0 hides a value that is huge or NaN, from the gradient too.
+
+    That 0 may stand for a `where` of the program's, or for weights that have underflowed.
+    """
+    if is_number(weight) or (is_number(value) and abs(value) < _HUGE):
+        return multiply(weight, value)
+    return Lazy(_weigh, (weight, value), is_positive(weight) and is_positive(value))
+
+
+def _weigh(weight: Any, value: Any) -> Array:
+    return weight * jnp.where((weight == 0) & ~(jnp.abs(value) < _HUGE), 0, value)
+
+
 def where(condition: Expression, a: Expression, b: Expression) -> Expression:
     if is_number(condition):
         return a if condition else b
@@ -87,6 +109,17 @@ def where(condition: Expression, a: Expression, b: Expression) -> Expression:
 def as_type(array: Any, aval: Any) -> Any:
     array = jnp.asarray(array)
     return conformed(array if aval.weak_type else strongly_typed(array), aval)
+
+
+def _sharded_alike(arrays: list[Any]) -> list[Any]:
+    """On explicit axes, labels may be replicated where the rows are split, or the reverse."""
+    split = {a.shape: a for a in arrays if isinstance(a, Array) and any(partitions(jax.typeof(a)))}
+    return [
+        shard_like(a, split[a.shape], range(a.ndim))
+        if isinstance(a, Array) and a.shape in split and not any(partitions(jax.typeof(a)))
+        else a
+        for a in arrays
+    ]
 
 
 @dataclass
@@ -125,7 +158,7 @@ class Program:
         if expression not in known:
             arrays = [self.evaluate(each, known) for each in self.operands(expression)]
             if isinstance(expression, Lazy):
-                known[expression] = expression.function(*arrays)
+                known[expression] = expression.function(*_sharded_alike(arrays))
             elif expression in self.definitions:
                 known[expression] = as_type(arrays[0], expression.aval)
             else:

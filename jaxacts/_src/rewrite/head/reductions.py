@@ -1,15 +1,15 @@
 """A form's sum, maximum and argmax over the classes, as expressions in statistics."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from jaxacts._src.rewrite.head import lazy
-from jaxacts._src.rewrite.head.forms import Choice, Factor, Form, Labels, Monomial, require, row_of
+from jaxacts._src.rewrite.head.forms import Factor, Form, Labels, Monomial, require, row_of
 from jaxacts._src.rewrite.head.frames import Frame
 from jaxacts._src.rewrite.head.lazy import Expression
 from jaxacts._src.rewrite.head.single_pass import Mask, Statistic
@@ -20,6 +20,16 @@ def as_class(indices: Any, classes: int) -> Array:
     indices = jnp.asarray(indices)
     last = min(classes - 1, np.iinfo(indices.dtype).max)
     return jnp.where((indices >= 0) & (indices <= last), indices.astype(jnp.int32), -1)
+
+
+def _has_flag(flag: bool, classes: Array, flags: Array) -> Array:
+    is_explicit = any(any(jax.typeof(each).sharding.spec) for each in (classes, flags))
+    sharding = jax.typeof(classes).sharding if is_explicit else None
+    return (classes >= 0) & (jnp.asarray(flags).at[classes].get(out_sharding=sharding) == flag)
+
+
+def _first(flag: bool, flags: Array) -> Array:
+    return jnp.argmax(flags == flag)
 
 
 class Reductions:
@@ -38,8 +48,7 @@ class Reductions:
         here = self._located(labels, form.frame)[0]
         if form.mask is None or form.mask.vector is None:
             return lazy.apply("greater_equal", here, 0)
-        flag = form.mask.flag == inside
-        return lazy.lazy(lambda at, flags: (at >= 0) & (flags[at] == flag), here, form.mask.vector)
+        return lazy.lazy(partial(_has_flag, form.mask.flag == inside), here, form.mask.vector)
 
     def read(
         self, name: str, factor: Factor, frame: Frame, labels: Labels | None = None, **more: Any
@@ -73,30 +82,30 @@ class Reductions:
     def sum(self, form: Form) -> Expression:
         require(form.frame and not form.guards)
         assert form.frame is not None
+        # The label's gap may be so large that taking it back would leave nothing of the others.
+        require(not (form.cancels and any(each.gap and each.labels for each in form.terms)))
 
         def term(monomial: Monomial, coefficient: Expression, *, inside: bool) -> Expression:
             if monomial.labels:  # The coefficient may be infinite where the label is not.
                 is_there = self._is_on_side(monomial.labels, form, inside=inside)
                 coefficient = lazy.where(is_there, coefficient, 0.0)
             if inside:
-                return lazy.multiply(coefficient, self.monomial_sum(monomial, form))
+                return lazy.weigh(coefficient, self.monomial_sum(monomial, form))
             count = 1.0 if monomial.labels else _count(form.mask, form.frame, inside=False)
-            return lazy.multiply(
-                count, lazy.where(lazy.apply("greater", count, 0), coefficient, 0.0)
-            )
+            return lazy.weigh(count, coefficient)
 
-        terms = [term(*each, inside=True) for each in form.terms.items()]
+        own, terms = dict(form.terms), []
+        for monomial in form.terms:
+            # In a confident row, the label's weight would round the others' away.
+            weight, gap, labels = monomial
+            if weight and labels and not gap and Monomial(weight) in own:
+                own[monomial] = lazy.add(own[monomial], of_all := own.pop(Monomial(weight)))
+                others = self.read("others", weight, form.frame, labels, rate=weight.rate)
+                terms.append(lazy.weigh(of_all, others))
+        terms += [term(*each, inside=True) for each in own.items()]
         if _has_outside(form):
             terms += [term(*each, inside=False) for each in form.outside.items()]
         return lazy.add(*terms)
-
-    def sum_without(self, form: Form, labels: Labels) -> Expression:
-        """Of weights, but for the label's. Subtracting that would cancel in a confident row."""
-        assert form.frame is not None
-        weight, coefficient = form.exponential()
-        others = self.read("others", weight, form.frame, labels, rate=weight.rate)
-        outside = replace(form, terms={}).times(Form.of(Choice(labels, 0.0, 1.0)))
-        return lazy.add(lazy.multiply(coefficient, others), self.sum(outside))
 
     def _peak(self, form: Form, *, is_live: bool) -> tuple[Factor, Expression]:
         """The factor that the form rises with, and its largest value at an admitted class."""
@@ -115,7 +124,7 @@ class Reductions:
         """`is_live` says whether the result can get a cotangent."""
         peak = self._peak(form, is_live=is_live)[1]
         return (
-            lazy.where(self._is_outside_larger(form, peak), row_of(form.outside), peak)
+            lazy.where(self._outside_is("greater", form, peak), row_of(form.outside), peak)
             if _has_outside(form)
             else peak
         )
@@ -124,17 +133,25 @@ class Reductions:
         assert form.frame is not None
         factor, peak = self._peak(form, is_live=False)
         index = self.read("argmax", factor, form.frame)
-        if not _has_outside(form):
-            return index
-        assert form.mask is not None
-        flag = form.mask.flag
-        first_outside = lazy.lazy(lambda flags: jnp.argmax(flags != flag), form.mask.vector)
-        return lazy.where(self._is_outside_larger(form, peak), first_outside, index)
+        mask = form.mask if _has_outside(form) else None
 
-    def _is_outside_larger(self, form: Form, peak: Expression) -> Expression:
+        def first(*, inside: bool) -> Expression:
+            return lazy.lazy(partial(_first, mask.flag == inside), mask.vector) if mask else 0
+
+        if (scale := factor.source.scale) is not None:  # At a scale of 0, all classes tie.
+            is_flat = lazy.apply("equal", form.frame.placed(scale), 0)
+            index = lazy.where(is_flat, first(inside=True), index)
+        if mask is None:
+            return index
+        outside = first(inside=False)
+        is_tied = self._outside_is("equal", form, peak)
+        index = lazy.where(is_tied, lazy.apply("minimum", outside, index), index)
+        return lazy.where(self._outside_is("greater", form, peak), outside, index)
+
+    def _outside_is(self, relation: str, form: Form, peak: Expression) -> Expression:
         assert form.frame is not None
         exists = lazy.apply("greater", _count(form.mask, form.frame, inside=False), 0)
-        return lazy.apply("logical_and", exists, lazy.apply("greater", row_of(form.outside), peak))
+        return lazy.apply("logical_and", exists, lazy.apply(relation, row_of(form.outside), peak))
 
 
 def _has_outside(form: Form) -> bool:

@@ -1,0 +1,163 @@
+"""Heads whose meaning a reading could change: by their neighbours, their masks or their mesh."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from jax import P, lax
+from jax.nn import log_softmax, softmax
+
+import jaxacts
+from tests.rewrite.heads import (
+    CLASSES,
+    LOSSES,
+    arguments,
+    assert_taken_and_the_same,
+    is_taken,
+    one_hot,
+    places,
+)
+from tests.rewrite.programs import assert_same_results
+
+pytestmark = [pytest.mark.usefixtures("only_heads_at_any_size"), pytest.mark.slow]
+loss = LOSSES["optax"]
+ADMITTED = np.arange(CLASSES) < 11
+BAN = np.where(np.arange(CLASSES) == 0, -np.inf, 0).astype(np.float32)  # The first label is 0.
+
+
+def of_logits(function):
+    return lambda x, w, b, scale, labels: function(x @ w, labels), *arguments()
+
+
+def test_equal_heads_keep_their_own_gradients():
+    @jax.checkpoint
+    def policy_and_reference(x, w, b, scale, labels):
+        return jnp.tanh(loss(x @ w, labels) - lax.stop_gradient(loss(x @ jnp.cos(w), labels)))
+
+    def maxima(x, w, b, scale, labels):
+        logits = x @ w, x[::-1] @ w
+        first, second = (z.max(-1) for z in logits)
+        return sum(loss(z, labels) for z in logits) + first + lax.stop_gradient(second)
+
+    assert_taken_and_the_same(
+        {f.__name__: (f, *arguments()) for f in (policy_and_reference, maxima)}
+    )
+
+
+def _after_a_callback(x, w, b, scale, labels):
+    z, weights = x @ w, jax.new_ref(x[..., :1])
+    jax.debug.callback(lambda _: None, jax.nn.logsumexp(z, -1))
+    return (log_softmax(z) * one_hot(z, labels) * weights[...]).sum(-1)
+
+
+def _weighing_each_other(x, w, b, scale, labels):
+    logits = x @ w, x @ jnp.cos(w)
+    weights = [lax.stop_gradient(softmax(z).max(-1, keepdims=True)) for z in logits]
+    terms = (log_softmax(z) * one_hot(z, labels) for z in logits)
+    return sum((own * other).sum(-1) for own, other in zip(terms, weights[::-1], strict=True))
+
+
+@pytest.mark.parametrize("function", [_after_a_callback, _weighing_each_other])
+def test_a_head_stays_if_an_operand_comes_after_a_result(function):
+    assert "needed before" in str([place.reason for place in places(function, *arguments())])
+    assert_same_results(function, *arguments())
+
+
+def test_a_head_may_wait_for_a_long_teacher():
+    def function(x, w, b, scale, labels):
+        hard = loss(z := x @ w, labels)
+        for _ in range(1100):
+            x = lax.sin(x)
+        return hard + optax.softmax_cross_entropy(z, softmax(x @ w))
+
+    assert "LinearStatistics" in str(jax.make_jaxpr(jaxacts.optimize(function))(*arguments()))
+
+
+def _lowest(z):
+    return jnp.where(ADMITTED, z, jnp.finfo(z.dtype).min)
+
+
+def _targets(z, labels):
+    return one_hot(z, labels) * (labels > 0)[..., None]
+
+
+def _argmax_of_flat_rows(z, labels):
+    flat = (labels % 2)[..., None]
+    masked = jnp.where(~ADMITTED, z, 0) * flat, jnp.where(~ADMITTED, z * flat, -1)
+    return loss(z, labels) + sum(each.argmax(-1) for each in (z * flat, *masked))
+
+
+HIDDEN = {
+    "a banned class": lambda z, y: optax.losses.safe_softmax_cross_entropy(z + BAN, _targets(z, y)),
+    "a banned class, in ours": lambda z, y: jaxacts.softmax_cross_entropy(z + BAN, _targets(z, y)),
+    "where": lambda z, y: jnp.where(_targets(z, y) > 0, log_softmax(z + BAN), 0).sum(-1),
+    "two flags": lambda z, y: jnp.where(
+        (one_hot(z, y) > 0) & (y > 0)[..., None], log_softmax(z + BAN), 0
+    ).sum(-1),
+    "the lowest float": lambda z, y: (softmax(_lowest(z)) * log_softmax(_lowest(z))).sum(-1),
+    "its factors swapped": lambda z, y: ((own := log_softmax(_lowest(z))) * jnp.exp(own)).sum(-1),
+    "an index past the end": lambda z, y: log_softmax(z[0])[jnp.arange(3), y[0] + 10],
+    "flat rows": _argmax_of_flat_rows,
+}
+
+
+def test_what_the_original_hides_stays_hidden():
+    assert_taken_and_the_same({name: of_logits(f) for name, f in HIDDEN.items()})
+
+
+def test_the_other_classes_of_a_confident_row_keep_their_digits():
+    x, w, *_ = arguments()
+    others = {
+        "product": lambda p, at: p * (1 - at),
+        "difference": lambda p, at: p - p * at,
+        "where": lambda p, at: jnp.where(at > 0, 0, p),
+    }
+
+    def head(without):
+        return lambda x, w, y: jnp.log(without(softmax(z := x @ w), one_hot(z, y)).sum(-1))
+
+    labels = np.argmax(x @ w, -1)
+    assert_taken_and_the_same({n: (head(f), x, 30 * w, labels) for n, f in others.items()})
+
+
+WITHOUT_THE_LABEL = {
+    "where": lambda z, at, y: jnp.where(at > 0, 0, z / (y + 1)[..., None]),
+    "product": lambda z, at, y: z * ((1 - at) * y[..., None]),
+    "difference": lambda z, at, y: (z - z * at) * y[..., None],
+}
+
+
+@pytest.mark.parametrize("without", WITHOUT_THE_LABEL.values(), ids=WITHOUT_THE_LABEL)
+def test_a_sum_of_logits_without_the_label_s_stays(without):
+    """That one may be a mask of −1e9."""
+    assert not is_taken(*of_logits(lambda z, y: without(log_softmax(z), one_hot(z, y), y).sum(-1)))
+
+
+def test_a_temperature_near_1_counts_in_float64(x64):
+    def head(x, w, *_):
+        return jax.nn.logsumexp(x @ w * (1 + 1e-7), -1)
+
+    assert_taken_and_the_same({"": (head, *arguments("float64"))}, tolerance=1e-13)
+
+
+@pytest.mark.sharding
+def test_labels_and_masks_on_an_explicit_mesh():
+    mesh = jax.make_mesh(
+        (2,), ("data",), (jax.sharding.AxisType.Explicit,), devices=jax.devices("cpu")
+    )
+    x, w, _, _, labels = arguments()
+    steps = {
+        "padded": (lambda z: jnp.where(ADMITTED, z, -1e9), P("data")),
+        "replicated labels": (lambda z: z, P()),
+        "gathered logits": (lambda z: jax.sharding.reshard(z, P()), P()),
+    }
+    with jax.set_mesh(mesh):
+        cases = {
+            name: (
+                lambda x, w, labels, step=step: jnp.sin(loss(step(x @ w), labels)).sum(),
+                *jax.device_put((x, w, labels), (P("data"), P(), spec)),
+            )
+            for name, (step, spec) in steps.items()
+        }
+        assert_taken_and_the_same(cases)

@@ -84,6 +84,15 @@ def test_who_is_staging():
     assert seen_under(jax.jit, look) == set()
     assert seen_under(jax.checkpoint, look) == {"checkpoint"}
     assert seen_under(lambda f: partial(lax.map, jax.jit(f)), look) == {"scan"}
+    assert seen_under(lambda f: partial(lax.map, jax.grad(jax.jit(f))), look) == set()
+
+
+def test_the_order_of_differentiation():
+    def look(_):
+        return internals.derivative_order()
+
+    transforms = jax.jit, jax.grad, lambda f: jax.jacfwd(jax.grad(jax.jit(f)))
+    assert [seen_under(each, look) for each in transforms] == [0, 1, 2]
 
 
 @pytest.mark.sharding
@@ -176,7 +185,8 @@ def test_a_checkpoint_asks_of_every_equation():
         function = internals.checkpoint(lambda x: lax.exp(lax.exp(lax.exp(x))), saves)
         return len(jax.tree.leaves(jax.eval_shape(lambda x: jax.vjp(function, x)[1], X)))
 
-    assert (kept(lambda name, _: False), kept(lambda name, _: name == "exp")) == (1, 3)
+    assert kept(lambda *_: False) == 1
+    assert kept(lambda name, _, x: (name, x.shape) == ("exp", X.shape)) == 3
 
 
 def test_where_an_equation_was_written():

@@ -103,6 +103,16 @@ def test_under_a_scan_it_rounds_what_the_policy_would_keep(name):
         assert place.frees == places[0].int8_frees == pytest.approx(before - after, rel=0.3)
 
 
+def test_a_checkpoint_around_a_scan_still_keeps_nothing():
+    @jax.checkpoint
+    def loss(weights, x):
+        layer = partial(block, UNITS["swiglu"][1], weights)
+        return jnp.square(lax.scan(lambda x, _: (layer(x), None), x, length=4)[0]).sum()
+
+    check_gradients(loss)
+    assert kept_bytes(jaxacts.optimize(loss, save="int8"), WEIGHTS, X) < IN_8_BITS
+
+
 def test_it_is_never_a_default_and_needs_a_matmul():
     def loss(weights, x):
         return block(UNITS["swiglu"][1], weights, x).sum()

@@ -7,8 +7,10 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from jax import lax
+from jax.experimental import io_callback
 
 import jaxacts
 from inspection import h100
@@ -76,6 +78,11 @@ CHOICES = {
     "an input that is kept anyway": (between_products(lambda x: (jax.nn.silu(x) @ x.T) @ x), []),
     "under a checkpoint": (scanned(jax.checkpoint(gelu_block)), []),
     "under scan": (scanned(gelu_block), FROM_OUTPUT),
+    "under a scan that runs again": (jax.checkpoint(scanned(gelu_block)), FROM_OUTPUT),
+    "under a scan that a policy sees": (
+        jax.checkpoint(scanned(gelu_block), policy=jax.checkpoint_policies.dots_saveable),
+        [],
+    ),
     "under scan, with a cast": (
         scanned(between_products(lambda x: jax.nn.gelu(x.astype("float32")).astype(x.dtype))),
         ["checkpoint(body)"],
@@ -116,6 +123,92 @@ def test_inside_a_checkpoint_of_the_callers_nothing_changes():
     )
 
 
+def _accumulated(loss):
+    return lambda x, *weights: lax.map(lambda x: jax.grad(loss, (1, 2))(x, *weights), x[None])
+
+
+def _second_order(loss):
+    return jax.grad(lambda *arguments: jax.grad(loss, 2)(*arguments).sum(), 1)
+
+
+@pytest.mark.parametrize("step, dtype", [(_accumulated, "float32"), (_second_order, "bfloat16")])
+def test_the_transformations_around_it_count_in_their_order(step, dtype):
+    def loss(*arguments):
+        return jnp.square(gelu_block(*arguments)).sum()
+
+    arguments = [array(*each.shape, dtype=dtype) for each in ARGUMENTS]
+    assert "jaxacts_" not in h100.lower_on_one(step(jaxacts.optimize(loss)), *arguments).as_text()
+
+
+LABELS = np.arange(TOKENS)
+loss_of = partial(optax.softmax_cross_entropy_with_integer_labels, labels=LABELS)
+CONTRASTIVE = {
+    "one way": (loss_of, True),
+    "both ways": (lambda z: loss_of(z) + loss_of(z.T), False),
+    "along both axes": (lambda z: loss_of(z) + loss_of(z, axis=0), False),
+    "scaled and transposed": (lambda z: loss_of((z * 3).T), False),
+}
+
+
+@pytest.mark.parametrize("loss, is_replaced", CONTRASTIVE.values(), ids=CONTRASTIVE)
+def test_a_loss_stays_where_xla_fuses_it_with_its_neighbours(loss, is_replaced):
+    assert bool(replacements(lambda x: loss(x @ x.T), ARGUMENTS[0])) == is_replaced
+
+
+def _lstm(x, w, _):
+    def cell(state, x):
+        i, f, g, o = jnp.split((x + state[0]) @ w, 4, -1)
+        c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+        return (jax.nn.sigmoid(o) * jnp.tanh(c), c), None
+
+    return lax.scan(cell, (x, x), jnp.stack([x] * 8))[0][0]
+
+
+def _messages(h, v, w):
+    edges = np.arange(8 * len(h)) % len(h)
+    return jax.ops.segment_sum(jnp.concatenate([h[edges]] * 4, -1) @ w, edges[::-1], len(h))
+
+
+@pytest.mark.parametrize("function", [_lstm, scanned(_messages)], ids=["factors", "a gather"])
+def test_a_loop_stacks_nothing_that_is_cheap_to_compute(function):
+    assert kept_bytes(jaxacts.optimize(function), *ARGUMENTS) < 0.7 * kept_bytes(
+        function, *ARGUMENTS
+    )
+
+
+def test_a_loops_checkpoint_casts_shared_weights_only_once():
+    def function(x, v, w):
+        def cell(h, _):
+            return _dropout(jax.nn.gelu(h @ v.astype(h.dtype))) @ w.astype(h.dtype), None
+
+        return lax.scan(cell, x, length=8)[0].sum()
+
+    arguments = ARGUMENTS[0], *(array(*each.shape, dtype="float32") for each in ARGUMENTS[1:])
+    assert replacements(function, *arguments) == ["checkpoint(body)"]
+    step = jax.make_jaxpr(jax.grad(jaxacts.optimize(function), (1, 2)))(*arguments)
+    loops = str([each.params["jaxpr"] for each in step.eqns if each.primitive.name == "scan"])
+    assert "dot_general" in loops
+    assert not re.search(r"bf16\[(256,1024|1024,256)\] = convert_element_type", loops)
+
+
+def test_a_loop_gets_no_checkpoint_that_would_refuse_a_rule_s_callback():
+    calls, logged = [], jax.custom_vjp(lambda x: x)
+    logged.defvjp(lambda x: (x, io_callback(calls.append, None, x)), lambda _, dy: (dy,))
+    function = scanned(between_products(lambda x: _dropout(jax.nn.gelu(logged(x)))), trips=2)
+    x, v, w = normal((8, 4), (4, 16), (16, 4))
+    jax.block_until_ready(jax.jit(jax.grad(lambda v: jaxacts.optimize(function)(x, v, w).sum()))(v))
+    jax.effects_barrier()
+    assert len(calls) == 2
+
+
+def test_explain_admits_that_a_distillation_moves_more_bytes():
+    def loss(x, student, teacher):
+        return optax.softmax_cross_entropy(x @ student, jax.nn.softmax(x @ teacher))
+
+    (place,) = jaxacts.explain(loss, array(4096, 768), *[array(768, 32_000)] * 2)
+    assert place.frees > 0 and place.moves > 0
+
+
 @pytest.mark.parametrize("name", ["pair", "lora", "gpt-oss", "dit"])
 def test_a_scan_keeps_no_more_than_under_dots_saveable(name):
     plain, by_hand = MODELS[name].step(), MODELS[name].step(MODELS[name].checkpointed)
@@ -140,7 +233,7 @@ def test_a_loops_checkpoint_covers_what_derivatives_compute():
     for function in functions:
         graph = trace(lambda x, f=function: jax.jvp(f, (x,), (x,)), ((4,), "float32"))
         recomputes = Surroundings(graph, on_one_device).recomputes
-        assert [node.name for node in graph.nodes if not recomputes(node.name, node.params)] == []
+        assert [node.name for node in graph.nodes if not recomputes(node)] == []
 
 
 @pytest.mark.usefixtures("defaults")

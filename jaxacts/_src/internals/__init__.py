@@ -5,6 +5,7 @@ tests/core/test_internals.py has a test for each.
 
 import contextlib
 import functools
+import itertools
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -76,10 +77,19 @@ def jet_rules() -> dict[Any, Any] | None:
     return jet.jet_rules if jet and any(isinstance(t, jet.JetTrace) for t in _traces()) else None
 
 
+def _differentiates(trace: Any) -> bool:
+    return type(trace).__name__ in ("JVPTrace", "LinearizeTrace")
+
+
+def derivative_order() -> int:
+    """How many differentiations around the caller have begun."""
+    return sum(map(_differentiates, _traces()))
+
+
 def differentiated(arrays: Sequence[Any]) -> list[bool] | None:
     """Which have a tangent. None if they are being staged, and may be differentiated later."""
     trace = next(each for each in _traces() if type(each).__name__ != "BatchTrace")
-    if type(trace).__name__ not in ("EvalTrace", "JVPTrace", "LinearizeTrace"):
+    if not (type(trace).__name__ == "EvalTrace" or _differentiates(trace)):
         return None
 
     def has_tangent(array: Any) -> bool:
@@ -91,8 +101,9 @@ def differentiated(arrays: Sequence[Any]) -> list[bool] | None:
 
 
 def staged_for() -> set[str]:
-    """Which of "scan" and "checkpoint" are tracing the caller."""
-    infos = (getattr(getattr(trace, "frame", None), "debug_info", None) for trace in _traces())
+    """Which of "scan" and "checkpoint" are tracing the caller, inside any differentiation."""
+    inner = itertools.takewhile(lambda trace: not _differentiates(trace), _traces())
+    infos = (getattr(getattr(trace, "frame", None), "debug_info", None) for trace in inner)
     names = {"scan": "scan", "checkpoint / remat": "checkpoint", "remat3": "checkpoint"}
     return {names[info.traced_for] for info in infos if info and info.traced_for in names}
 
@@ -277,10 +288,13 @@ def checkpoint(
     function: Callable[..., Any],
     saves: Callable[..., bool] = lambda *_: False,
 ) -> Callable[..., Any]:
-    """`saves` takes each equation's description. jax_remat3 would ask only of matmuls and names."""
+    """`saves` takes each equation's description and then its operands' types.
 
-    def policy(primitive: core.Primitive, *_: Any, **params: Any) -> bool:
-        return saves(*describe(primitive, params))
+    jax_remat3 would ask only of matmuls and names.
+    """
+
+    def policy(primitive: core.Primitive, *types: Any, **params: Any) -> bool:
+        return saves(*describe(primitive, params), *types)
 
     def checkpointed(*arguments: Any) -> Any:
         with config.remat3(False):

@@ -63,6 +63,11 @@ def working_bytes(head: Head) -> int:
     return fixed * head.shards + column * min(default_chunk_size([head]), head.classes)
 
 
+def repeated_bytes(head: Head) -> int:
+    """What the chunks move beyond whole logits: each reads x, and adds to its gradient."""
+    return 2 * _bytes([head])[1] * head.shards * ((head.classes - 1) // default_chunk_size([head]))
+
+
 def _width(given: Sequence[Head], pieces: int, chunk_size: int | None) -> int:
     """The columns that a chunk takes of each piece."""
     classes = given[0].classes

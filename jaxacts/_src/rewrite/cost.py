@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxacts._src.rewrite.candidates import Candidate
 from jaxacts._src.rewrite.graph import PRODUCTS, Node, Value
-from jaxacts._src.rewrite.surroundings import VIEWS, Keeper, Surroundings
+from jaxacts._src.rewrite.surroundings import VIEWS, Keeper, Surroundings, before_views
 
 # The derivatives of these read the result, and those of other elementwise primitives the operands.
 _FROM_RESULT = frozenset({"exp", "exp2", "expm1", "logistic", "tanh", "sqrt", "rsqrt"})
@@ -66,7 +66,7 @@ class Ledger:
         if node.rule:
             return [value for value in node.outputs if value in node.rule.outputs]
         if name in _FROM_RESULT:
-            return node.outputs
+            return [] if self._factor(node) and not _factors()[name].keeps_result else node.outputs
         if name in _SELECTIONS:
             return [value for value in node.variables if not value.is_supported]
         if name == "mul" or name in PRODUCTS:
@@ -87,7 +87,7 @@ class Ledger:
         if self._keeper is Keeper.POLICY:
             return not self._around.is_saved(node)
         if self._keeper is Keeper.RECOMPUTE:
-            return self._around.recomputes(node.name, node.params)
+            return self._around.recomputes(node)
         # On 16-bit data XLA will not repeat a tanh, nor a silu or an exact gelu behind a reshape.
         if node.name == "tanh" and any(map(_is_narrow, self._sources(node.inputs))):
             return False
@@ -148,8 +148,8 @@ class Ledger:
         if self._keeper is not Keeper.STACK or node.rule or not node.inputs:
             return 0
         is_stacked = node.inputs[-1] in around.active and node.inputs[-1] in around.varying
-        count = _factors().get(node.name, 0) if is_stacked else 0
-        if not (count and around.recomputes(node.name, node.params)):
+        count = _factors().get(node.name, _Factors(0)).arrays if is_stacked else 0
+        if not (count and around.recomputes(node)):
             return 0
         return count * node.inputs[-1].bytes * self._trips
 
@@ -188,7 +188,7 @@ class Ledger:
         needs = [value for node in nodes for value in self._needs(node)]
         whole = [value for value in inputs if candidate.rounds and value not in candidate.rounds]
         costs = self._count(whole, 1, change) + self._count(needs, -1, change)
-        kept = {_before_views(value, self._keeper) for value in candidate.keeps}
+        kept = {v if self._keeper is Keeper.STACK else before_views(v) for v in candidate.keeps}
         for value in () if candidate.rounds else outputs:
             if (readers := self._readers(value, change)) > 0:
                 costs += self._count([value] * readers, -1, change)
@@ -208,16 +208,25 @@ class Ledger:
         return total([own, Cost(-factors, 0, -2 * factors), *costs])
 
 
+class _Factors(NamedTuple):
+    arrays: int
+    keeps_result: bool = True
+
+
 @functools.cache
-def _factors() -> dict[str, int]:
-    """How many there are differs among JAX's versions."""
+def _factors() -> dict[str, _Factors]:
+    """What JAX's derivatives keep differs among its versions."""
 
-    def count(function: Any) -> int:
-        kept = jax.eval_shape(lambda x: jax.vjp(function, x)[1], np.ones(2, np.float32))
-        return sum(each.shape == (2,) for each in jax.tree.leaves(kept)) - 1
+    def kept(function: Any) -> int:
+        arrays = jax.eval_shape(lambda x: jax.vjp(function, x)[1], np.ones(2, np.float32))
+        return sum(each.shape == (2,) for each in jax.tree.leaves(arrays))
 
-    counted = {name: count(getattr(jax.lax, name)) for name in ("logistic", "tanh", "rsqrt")}
-    return counted | dict.fromkeys(["div", "integer_pow", "custom_jvp_call"], 1)
+    def of(function: Any) -> _Factors:
+        beside_result = kept(lambda x: function(x) * x) - 2  # The product keeps both operands.
+        return _Factors(beside_result, kept(function) > beside_result)
+
+    counted = {name: of(getattr(jax.lax, name)) for name in ("logistic", "tanh", "rsqrt")}
+    return counted | dict.fromkeys(["div", "integer_pow", "custom_jvp_call"], _Factors(1))
 
 
 def _is_narrow(value: Value) -> bool:
@@ -243,9 +252,3 @@ def _is_reshaped(value: Value) -> bool:
         return False
     batch = node.params["dimension_numbers"][1][0]
     return sum(length != 1 for length in value.shape[len(batch) :]) > 2
-
-
-def _before_views(value: Value, keeper: Keeper) -> Value:
-    while keeper is not Keeper.STACK and (node := value.made_by(*VIEWS)):
-        value = node.inputs[0]
-    return value

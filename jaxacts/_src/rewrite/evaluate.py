@@ -9,12 +9,14 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.ad_checkpoint import checkpoint_name
 
 from jaxacts._src import internals
 from jaxacts._src.int8.checkpoint import INT8_NAME
-from jaxacts._src.rewrite.graph import Graph, Node, Statement, Value
+from jaxacts._src.rewrite.graph import Graph, Node, Statement, Value, graph_of
 from jaxacts._src.rewrite.plan import Plan
 from jaxacts._src.rewrite.replay import fingerprint, replayed
+from jaxacts._src.rewrite.surroundings import KEPT_NAME
 
 
 class _Step(NamedTuple):
@@ -23,6 +25,22 @@ class _Step(NamedTuple):
     outputs: list[Value]
     run: Callable[[list[Any]], list[Any]]
     is_original: bool = False
+
+
+def _has_rules(graph: Graph) -> bool:
+    return any(
+        internals.rules(node.params) or any(map(_has_rules, map(graph_of, node.bodies)))
+        for node in graph.nodes
+    )
+
+
+def _refuses(checkpointed: Callable[..., Any], avals: list[Any]) -> bool:
+    """A checkpoint refuses an io_callback, and one in a derivative rule shows only when traced."""
+    try:
+        jax.eval_shape(lambda *arrays: jax.vjp(checkpointed, *arrays)[0], *avals)
+    except Exception as error:  # Any other is for a real differentiation to raise, if one comes.
+        return isinstance(error, NotImplementedError)
+    return False
 
 
 def _rewritten(body: Any, plan: Plan, *, checkpointed: bool) -> Any:
@@ -34,9 +52,8 @@ def _rewritten(body: Any, plan: Plan, *, checkpointed: bool) -> Any:
             return evaluate(plan, constants, arguments)
 
         if checkpointed:
-            function = internals.checkpoint(
-                function, lambda *each: not plan.around.recomputes(*each)
-            )
+            lean = internals.checkpoint(function, lambda *each: not plan.around.repeats(*each))
+            function = function if _has_rules(plan.graph) and _refuses(lean, avals) else lean
         closed = jax.make_jaxpr(function)(*avals)
         if closed.consts and not constants:
             closed = jax.make_jaxpr(jax.jit(function))(*avals)  # Only a jit may have constants.
@@ -51,9 +68,13 @@ def _enter(outer: Plan, node: Node, arguments: list[Any]) -> list[Any]:
         return list(mapped(*arguments))
     rewrite = partial(_rewritten, checkpointed=outer.checkpoints(node))
     equation = node.equation
-    if node.name == "checkpoint" and plans[0].rounds:
+    if node.name == "checkpoint" and plans[0].rounds and not plans[0].around.context.keeps_nothing:
         equation = internals.also_saving(equation, INT8_NAME)
     return internals.bind(equation, arguments, list(map(rewrite, node.bodies, plans)))
+
+
+def _kept(node: Node, arguments: list[Any]) -> list[Any]:
+    return checkpoint_name(internals.bind(node.equation, arguments), KEPT_NAME)
 
 
 def _steps(plan: Plan) -> list[_Step]:
@@ -64,6 +85,8 @@ def _steps(plan: Plan) -> list[_Step]:
         for each in replacements
         for value in each.outputs
     }
+    for node in filter(plan.around.is_hoisted, plan.graph.nodes):
+        new.setdefault(node, _Step(node, node.inputs, node.outputs, partial(_kept, node)))
 
     def step(node: Node) -> _Step:
         is_entered = node in plan.inner and plan.changes_body(node)

@@ -19,10 +19,11 @@ from jaxacts._src.rewrite.graph import (
     Graph,
     Node,
     Value,
+    between,
     configuration,
     trace,
 )
-from jaxacts._src.rewrite.surroundings import Surroundings
+from jaxacts._src.rewrite.surroundings import Surroundings, before_views, is_fused
 from jaxacts._src.rewrite.views import before_widening
 
 INTEGER_LOSS, SOFT_LOSS = "softmax_cross_entropy_with_integer_labels", "softmax_cross_entropy"
@@ -135,10 +136,23 @@ def _losses(node: Node, around: Surroundings) -> Iterator[Candidate]:
             yield from _candidates(name, x, labels, int(axis), root.output, logits, around)
 
 
+def _has_other_gradients(x: Value, y: Value, around: Surroundings) -> bool:
+    """As the logits of a contrastive loss have, which is taken along both axes."""
+    own = between([x], [y])
+    made = (value for node in own for value in node.outputs if value.bytes >= x.bytes)
+    others = (user for value in (x, *made) for user in value.users if user not in own)
+    return any(not around.active.isdisjoint(user.outputs) for user in others)
+
+
 def _candidates(
     name: str, x: Value, labels: Value, axis: int, y: Value, logits: Value, around: Surroundings
 ) -> Iterator[Candidate]:
     found, inputs = "cast, " * (x is not logits) + name, {"x": x, "labels": labels}
+    if _has_other_gradients(source := before_views(x), y, around):
+        yield Candidate(
+            found, (y,), inputs, obstacle="XLA fuses its gradient with its logits' others"
+        )
+        return
     # optax's gradient scatters the labels into an array of zeros, which XLA writes and reads.
     scattered = logits.bytes if name == INTEGER_LOSS else 0
     compute, keeps = partial(_compute, name, axis), tuple(inputs.values())
@@ -153,6 +167,9 @@ def _candidates(
         working=-scattered,
         moves=-2 * scattered,
     )
-    if around.memory_order(x) == tuple(range(len(x.shape))):
+    if is_in_order := around.memory_order(x) == tuple(range(len(x.shape))):
         yield replace(candidate, is_kernel=True, working=x.bytes - scattered)
-    yield replace(candidate, moves=candidate.moves + x.bytes)
+    # XLA would copy what it computes in one order and reads in another.
+    is_fused_in = source.producer and is_fused(source.producer.name, source.producer.params)
+    copy = 2 * x.bytes if is_fused_in and not is_in_order else 0
+    yield replace(candidate, working=copy - scattered, moves=candidate.moves + x.bytes + 2 * copy)

@@ -1,5 +1,6 @@
 """What is known of a graph's arrays: which are differentiated, and which are in memory anyway."""
 
+import math
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any, NamedTuple
@@ -55,6 +56,12 @@ def is_fused(name: str, params: Mapping[str, Any]) -> bool:
     return name in _FUSED
 
 
+def before_views(value: Value) -> Value:
+    while node := value.made_by(*VIEWS):
+        value = node.inputs[0]
+    return value
+
+
 class Keeper(Enum):
     """Who decides what the backward pass keeps."""
 
@@ -92,6 +99,7 @@ class Context(NamedTuple):
     trips: int = 1
     is_inlined: bool = False
     policy: Any = None  # That of the user's innermost checkpoint.
+    keeps_nothing: bool = False  # Whether all of the user's checkpoints recompute everything.
 
 
 class Surroundings:
@@ -120,16 +128,38 @@ class Surroundings:
         inner = IMPLEMENTATION.in_scopes(scopes)
         return Settings(SAVE.in_scopes(scopes) or save, Choice(inner) if inner else implementation)
 
-    def recomputes(self, name: str, params: Mapping[str, Any]) -> bool:
+    def recomputes(self, node: Node) -> bool:
+        return self.repeats(node.name, node.params, *(value.aval for value in node.inputs))
+
+    def repeats(self, name: str, params: Mapping[str, Any], *operands: Any) -> bool:
         """Under the checkpoint that `optimize` gives a loop, which repeats no collective."""
+        is_split = (self.context.devices or 1) > 1
+        if (
+            name == "gather"
+        ):  # If it gives more than it reads, as from a graph's nodes to its edges.
+            source, indices = operands
+            sizes = source.size, math.prod([*indices.shape[:-1], *params["slice_sizes"]])
+            is_local = not (is_split or any(source.sharding.spec))
+            return is_local and all(type(n) is int for n in sizes) and sizes[0] < sizes[1]
         if name == "name":
             return params["name"] not in (KEPT_NAME, INT8_NAME)
         if name == "jaxacts_forward":
             return params["op"].implementation.is_recomputed
         if name == "convert_element_type" and (dtype := params["new_dtype"]) != np.bool_:
             return dtype.itemsize > 1  # What is quantized was meant to be kept.
-        may_exchange = name in _PLACEMENTS or (name in _SHIFTS and (self.context.devices or 1) > 1)
+        may_exchange = name in _PLACEMENTS or (name in _SHIFTS and is_split)
         return not may_exchange and is_fused(name, params)
+
+    def is_hoisted(self, node: Node) -> bool:
+        """Whether that checkpoint keeps what it gives all trips, such as weights in 16 bits."""
+        return (
+            self.context.keeper is Keeper.RECOMPUTE
+            and len(node.outputs) == 1
+            and self.recomputes(node)
+            and node.output.is_supported
+            and node.output not in self.varying
+            and any(n.name in PRODUCTS and n.output in self.varying for n in node.output.users)
+        )
 
     def is_saved(self, node: Node) -> bool:
         """Whether the policy of the user's checkpoint keeps the node's results on the device."""
@@ -137,8 +167,7 @@ class Surroundings:
 
     def is_in_memory(self, value: Value) -> bool:
         """Whether the forward pass stores the array in any case."""
-        while (node := value.producer) and node.name in VIEWS:
-            value = node.inputs[0]
+        node = (value := before_views(value)).producer
         if node and node.name in _INLINED and node.bodies:
             inner = graph_of(node.bodies[0]).outputs[node.outputs.index(value)]
             if inner.made_by(*PRODUCTS):
@@ -214,7 +243,12 @@ class Surroundings:
             context = context._replace(
                 trips=context.trips * (length if type(length) is int else _USUAL_TRIPS)
             )
-        if node.name in ("scan", "cond") and context.keeper is Keeper.XLA:
+        if node.name == "scan" and context.keeper is Keeper.POLICY and context.keeps_nothing:
+            # The checkpoint's second run stacks as much as a loop without one.
+            context = context._replace(
+                keeper=Keeper.STACK, trips=context.trips // self.context.trips
+            )
+        elif node.name in ("scan", "cond") and context.keeper is Keeper.XLA:
             context = context._replace(keeper=Keeper.STACK)
         elif node.name == "shard_map":
             mesh, manual = node.params["mesh"], node.params["newly_manual_axes"]
@@ -222,7 +256,11 @@ class Surroundings:
         elif node.name == "checkpoint":
             policy = node.params["policy"]
             if policy is not jax.checkpoint_policies.everything_saveable:
-                context = context._replace(keeper=Keeper.POLICY, policy=policy)
+                keeps_nothing = policy in (None, jax.checkpoint_policies.nothing_saveable)
+                keeps_nothing &= context.keeper is not Keeper.POLICY or context.keeps_nothing
+                context = context._replace(
+                    keeper=Keeper.POLICY, policy=policy, keeps_nothing=keeps_nothing
+                )
                 if node.params is not node.equation.params:  # jax_remat3 sees no rule's names.
                     context = context._replace(policy=None)
         return context._replace(inputs=tuple(inputs))
@@ -231,6 +269,8 @@ class Surroundings:
 def outermost(graph: Graph, settings: Settings, moving: list[bool] | None) -> Context:
     """`moving` says which of the graph's constants have a tangent, if that is known yet."""
     floats = [is_float(value.aval) and value.constant is None for value in graph.constants]
+    if internals.derivative_order() > 1:  # The estimate knows only what first derivatives keep.
+        moving = [False] * len(floats)
     inputs = tuple(map(Input, floats if moving is None else moving))
     constraints = (n.params["sharding"] for n in graph.nodes if n.name == "sharding_constraint")
     meshes = visible_meshes(*(value.aval for value in graph.constants), *constraints)

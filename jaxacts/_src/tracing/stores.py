@@ -6,11 +6,13 @@ place keeps what a pytree would lose: the order of a dict, and objects of any cl
 
 import contextlib
 import gc
+import os
 import sys
 import sysconfig
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
@@ -21,6 +23,7 @@ from jaxacts._src import internals
 _PLAIN = frozenset({int, float, bool, complex, str, bytes, type(None), np.ndarray})
 _CLOSED = types.FrameType, types.CodeType, types.BuiltinFunctionType
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+_LIBRARIES = *_INSTALLED, os.path.join(Path(__file__).parents[2], "")  # We may be editable.
 _Wanted = Callable[[Any], bool]
 
 
@@ -29,7 +32,7 @@ def _is_users(x: Any) -> bool:
     name = vars(x).get("__name__") if issubclass(type(x), types.ModuleType) else x.__module__
     module = sys.modules.get(name or "")
     file = getattr(module, "__file__", None)
-    return not file.startswith(_INSTALLED) if file else name == "__main__" or not module
+    return not file.startswith(_LIBRARIES) if file else name == "__main__" or not module
 
 
 def _is_frozen(x: Any) -> bool:

@@ -8,7 +8,8 @@ from functools import partial
 from typing import Any
 
 from jaxacts._src.internals import has_side_effects
-from jaxacts._src.loss.chunks import working_bytes
+from jaxacts._src.loss.chunks import repeated_bytes, working_bytes
+from jaxacts._src.loss.heads import Head
 from jaxacts._src.lowering.sharding import explicit_shards
 from jaxacts._src.rewrite import explanation
 from jaxacts._src.rewrite.candidates import Candidate, pattern
@@ -23,8 +24,24 @@ _MOST_NEEDED = 0.6  # Nor are those of which the pass would still need a larger 
 _CALLS = "linear_softmax_cross_entropy, linear_softmax_statistics or linear_kl_divergence"
 
 
+def _types(matmul: Matmul) -> Head:
+    return matmul.head(matmul.x.aval, matmul.stored_weights()[0].aval)
+
+
 def _needed(matmul: Matmul) -> int:
-    return working_bytes(matmul.head(matmul.x.aval, matmul.stored_weights()[0].aval))
+    return working_bytes(_types(matmul))
+
+
+def _moves(reader: Reader) -> int:
+    """Both passes write the logits and read them, and any cast of the weights runs twice."""
+    moves = 0
+    for matmul in reader.matmuls.values():
+        stored, used = matmul.stored_weights()[0], matmul.node.inputs[matmul.side]
+        cast = (stored.bytes + used.bytes) * (stored.aval.dtype != used.aval.dtype)
+        moves += 4 * matmul.node.output.bytes + used.bytes + cast + repeated_bytes(_types(matmul))
+    # The original's gradient scatters the labels into zeros, which it writes, reads and adds up.
+    picked = (value for value in reader.forms if any(n.name == "gather" for n in value.users))
+    return moves - 3 * max((value.bytes for value in picked), default=0)
 
 
 def is_large(matmul: Matmul) -> bool:
@@ -161,6 +178,7 @@ def _candidate(reader: Reader) -> Candidate:
         "linear_kl_divergence" if is_pair else "linear_softmax_statistics",
         keeps=tuple(operands),
         working=sum(map(_needed, matmuls)),
+        moves=_moves(reader),
         flops=sum(2 * math.prod(m.x.shape) * m.classes for m in matmuls),
         in_inference=True,
     )

@@ -102,6 +102,27 @@ def test_what_a_function_of_another_module_stores_arrives():
     _assert_close(logging.RECORDS, [layer(X)])
 
 
+class Noting:
+    def note(self, y):
+        LOG.append(y)
+
+
+def test_inherited_methods_and_partial_functions_are_followed():
+    class Child(Noting):
+        pass
+
+    seen = []
+    noted = jax.tree_util.Partial(lambda w, x: seen.append(layer(x, w)), W)
+    jaxacts.optimize(lambda child, x: (child.note(layer(x)), noted(x)))(Child(), X)
+    _assert_close([LOG.pop(), *seen], [layer(X)] * 2)
+
+
+def test_a_cache_of_arrays_is_emptied():
+    table = functools.lru_cache(maxsize=2)(lambda count: jnp.arange(count) / 2)
+    optimized = jaxacts.optimize(lambda x: layer(x) * table(2))
+    _assert_close([jax.jit(optimized)(X), optimized(X)], [layer(X) * np.array([0, 0.5])] * 2)
+
+
 @pytest.mark.parametrize(
     "hide", [lambda y: (each for each in (y, y)), lambda y: functools.partial(print, y)]
 )
@@ -210,13 +231,14 @@ def test_the_structure_of_an_nnx_module_changes_but_not_in_explain():
         earlier = nnx.pop(model, nnx.Intermediate)
         model.eval()
         model.count = nnx.Variable(layer(x))
+        model.log.append(model.count)
         return earlier, model, nnx.Param(layer(x))
 
     model = new_model()
-    model.hidden = nnx.Intermediate(jnp.ones(2))
+    model.hidden, model.log = nnx.Intermediate(jnp.ones(2)), nnx.data([])
     weights = model.first.kernel
     jaxacts.explain(function, model, X)
-    assert hasattr(model, "hidden") and not model.dropout.deterministic
+    assert hasattr(model, "hidden") and not model.dropout.deterministic and not model.log
     earlier, same, new = jaxacts.optimize(function)(model, X)
     assert same is model and model.first.kernel is weights
     assert not hasattr(model, "hidden") and model.dropout.deterministic

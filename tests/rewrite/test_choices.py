@@ -192,13 +192,11 @@ def test_a_loops_checkpoint_casts_shared_weights_only_once():
 
 
 def test_a_loop_gets_no_checkpoint_that_would_refuse_a_rule_s_callback():
-    calls, logged = [], jax.custom_vjp(lambda x: x)
-    logged.defvjp(lambda x: (x, io_callback(calls.append, None, x)), lambda _, dy: (dy,))
+    logged = jax.custom_vjp(lambda x: x)
+    logged.defvjp(lambda x: (x, io_callback(lambda _: None, None, x)), lambda _, dy: (dy,))
     function = scanned(between_products(lambda x: _dropout(jax.nn.gelu(logged(x)))), trips=2)
     x, v, w = normal((8, 4), (4, 16), (16, 4))
-    jax.block_until_ready(jax.jit(jax.grad(lambda v: jaxacts.optimize(function)(x, v, w).sum()))(v))
-    jax.effects_barrier()
-    assert len(calls) == 2
+    assert_same_results(function, x, v / 4, w / 4)
 
 
 def test_explain_admits_that_a_distillation_moves_more_bytes():

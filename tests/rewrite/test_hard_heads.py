@@ -17,6 +17,7 @@ from tests.rewrite.heads import (
     is_taken,
     one_hot,
     places,
+    take,
 )
 from tests.rewrite.programs import assert_same_results
 
@@ -64,6 +65,20 @@ def test_a_head_stays_if_an_operand_comes_after_a_result(function):
     assert_same_results(function, *arguments())
 
 
+def test_a_small_jit_may_lie_between_a_result_and_an_operand():
+    def function(x, w, b, scale, labels):
+        both = jax.jit(lambda log_sum, labels: (log_sum**2, jnp.maximum(labels, 1)))
+        penalty, labels = both(jax.nn.logsumexp(z := x @ w, -1), labels)
+        return penalty - take(z, labels)
+
+    assert_taken_and_the_same({"": (function, *arguments())})
+
+
+def test_a_head_stays_if_its_bias_could_overflow_before_its_scale():
+    assert is_taken(*of_logits(lambda z, y: loss(z * 8 + BAN, y)))
+    assert not is_taken(*of_logits(lambda z, y: loss(z / 8 + BAN, y)))
+
+
 def test_a_head_may_wait_for_a_long_teacher():
     def function(x, w, b, scale, labels):
         hard = loss(z := x @ w, labels)
@@ -85,7 +100,7 @@ def _targets(z, labels):
 def _argmax_of_flat_rows(z, labels):
     flat = (labels % 2)[..., None]
     masked = jnp.where(~ADMITTED, z, 0) * flat, jnp.where(~ADMITTED, z * flat, -1)
-    return loss(z, labels) + sum(each.argmax(-1) for each in (z * flat, *masked))
+    return loss(z, labels) + sum(each.argmax(-1) for each in (z * flat, z + jnp.log(flat), *masked))
 
 
 HIDDEN = {
@@ -124,7 +139,8 @@ def test_the_other_classes_of_a_confident_row_keep_their_digits():
 WITHOUT_THE_LABEL = {
     "where": lambda z, at, y: jnp.where(at > 0, 0, z / (y + 1)[..., None]),
     "product": lambda z, at, y: z * ((1 - at) * y[..., None]),
-    "difference": lambda z, at, y: (z - z * at) * y[..., None],
+    "difference": lambda z, at, y: (weighed := z * y[..., None]) - weighed * at,
+    "of weights": lambda z, at, y: z * ((weights := y[..., None] / 2) - weights * at),
 }
 
 

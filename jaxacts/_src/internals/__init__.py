@@ -52,7 +52,7 @@ def staged_equations(trace: Any) -> list[core.JaxprEqn]:
 
 def wrapped_by(wrapper: Any) -> list[Any]:
     """The Python functions inside one of JAX's objects, such as a jitted function or a rule."""
-    names = ("__wrapped__", "f", "f_transformed")
+    names = ("__wrapped__", "f", "f_transformed", "func")
     return [] if isinstance(wrapper, jax.Array) else [getattr(wrapper, n, None) for n in names]
 
 

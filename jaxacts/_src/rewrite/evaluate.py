@@ -96,6 +96,10 @@ def _steps(plan: Plan) -> list[_Step]:
     needed = set(plan.graph.needed(lambda node: new[node].reads if node in new else node.inputs))
     touched = set(plan.graph.nodes) - needed | set(new)
     touched.update(node for node in plan.inner if plan.changes_body(node))
+    for each in replacements:  # Here a call could join one of its results to one of its operands.
+        last = max((value.producer.index for value in each.reads if value.producer), default=0)
+        if each.root.index < last:
+            touched.update(n for n in plan.graph.nodes if each.root.index < n.index <= last)
     taken = {value for each in replacements for value in each.reads}
     available = {*plan.graph.constants, *plan.graph.inputs}
 

@@ -87,6 +87,9 @@ class Call(contextlib.ExitStack):
         # A derivative rule runs later, and may read the function's arrays from its closure.
         rules = list(_rules(internals.staged_equations(trace), set()))
         self._changed, fixed = stores.find(self._roots, is_ours)
+        for cache in [each for each in fixed if hasattr(type(each), "cache_clear")]:
+            cache.cache_clear()
+            fixed.remove(cache)
         if fixed and self._returned:
             raise TypeError(
                 f"jaxacts.optimize cannot put an array into the {type(fixed[0]).__name__} in which "

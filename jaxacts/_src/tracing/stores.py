@@ -31,7 +31,8 @@ def _is_users(x: Any) -> bool:
     """Of a function, a class or a module. Only then are its globals or attributes searched."""
     name = vars(x).get("__name__") if issubclass(type(x), types.ModuleType) else x.__module__
     module = sys.modules.get(name or "")
-    file = getattr(module, "__file__", None)
+    own = vars(module) if module else {}
+    file = own.get("__file__") or next(iter(own.get("__path__", ())), None)
     return not file.startswith(_LIBRARIES) if file else name == "__main__" or not module
 
 
@@ -99,7 +100,9 @@ def _others(holder: Any, contents: dict[Any, Any]) -> list[Any]:
     if type(holder) is types.FunctionType:
         defaults = holder.__defaults__, holder.__kwdefaults__
         return [*(holder.__closure__ or ()), *defaults, vars(holder)]
-    if issubclass(type(holder), type) or type(holder) in (dict, list):
+    if issubclass(type(holder), type):
+        return list(holder.__bases__)
+    if type(holder) in (dict, list):
         return []
     known = set(map(id, contents.values()))
     return _attributes(holder) + [x for x in gc.get_referents(holder) if id(x) not in known]
@@ -120,7 +123,7 @@ def _holders(
                 modules.append((holder, _read(holder)))
                 yield holder, {}, []
             elif _is_frozen(holder) and (leaves := _flatten(holder)[0]) and leaves[0] is not holder:
-                waiting += leaves
+                waiting += [*leaves, *internals.wrapped_by(holder)]
             elif _is_frozen(holder) and not issubclass(type(holder), tuple):
                 waiting += internals.wrapped_by(holder)
             else:
@@ -175,19 +178,25 @@ class Snapshot:
             self._held.setdefault(id(holder), (holder, {}))[1].update(contents)
         self.holders = [holder for holder, _ in self._held.values()]
 
-    def _put_back(self, holder: Any, key: Any) -> None:
-        before = self._held[id(holder)][1]
-        if key in before or key in _read(holder):
-            _write(holder, key, *([before[key]] if key in before else []))
-
     def restore(self, stores: list[Store]) -> None:
         for holder, key, *_ in reversed(stores):
             if id(holder) in self._held:
-                self._put_back(holder, key)
+                before = self._held[id(holder)][1]
+                _write(holder, key, *([before[key]] if key in before else []))
 
-    def restore_whole(self, objects: Iterable[Any]) -> None:
-        """All of their attributes, whatever those hold."""
-        for holder in (each for x in objects for each in (x, *_attributes(x))):
-            if id(holder) in self._held:
-                for key in _read(holder) | self._held[id(holder)][1]:
-                    self._put_back(holder, key)
+    def restore_whole(self, objects: list[Any]) -> None:
+        """All of their attributes, and the dicts and lists among those."""
+        waiting, seen = [*objects, *(each for x in objects for each in _attributes(x))], set()
+        while waiting:
+            if id(holder := waiting.pop()) in seen or id(holder) not in self._held:
+                continue
+            seen.add(id(holder))
+            before = self._held[id(holder)][1]
+            waiting += (x for x in before.values() if type(x) in (dict, list))
+            if type(holder) is list:
+                holder[:] = before.values()
+                continue
+            for key in _read(holder).keys() - before.keys():
+                _write(holder, key)
+            for key, value in before.items():
+                _write(holder, key, value)

@@ -72,6 +72,8 @@ def _pointwise(node: Node, *operands: Expression) -> Expression:
         return lazy.stopped(operands[0])
     if node.name == "mul" and is_float(node.output.aval):
         return lazy.multiply(*operands)
+    if node.name == "sub" and operands[0] is operands[1] and is_float(node.output.aval):
+        return 0.0  # As at the label in w − w · one_hot.
     if node.name != "convert_element_type":
         return lazy.apply(_FUNCTIONS[node.name], *operands)
     dtype = node.output.aval.dtype
@@ -141,6 +143,7 @@ def _of_logits(
     source = source._replace(is_live=source.is_live or is_live)
     if name in ("add", "sub") and isinstance(other, Columns):
         require(not any(source[2:4]) and (source.mask is None or source.mask.vector is None))
+        require(logits.factor >= 1)  # The bias comes first in the pass, and a mask would overflow.
         padding = 0, projection.matmul.classes - logits.frame.classes
         vector = lazy.lazy(lambda array: jnp.pad(array, padding), taken_in(other.vector))
         vector = lazy.multiply(vector, (1 if name == "add" else -1) / logits.factor)
@@ -174,7 +177,9 @@ def _of_forms(name: str, forms: Sequence[Form]) -> Form:
         case "add" | "add_any":
             return first.plus(last)
         case "sub":
-            return first.plus(last.scaled(-1.0))
+            both = first.plus(last.scaled(-1.0))
+            partners = {each._replace(labels=None) for each in last.terms if each.labels}
+            return replace(both, cancels=both.cancels or not partners.isdisjoint(first.terms))
         case "neg":
             return first.scaled(-1.0)
         case "mul":

@@ -138,9 +138,10 @@ class Reductions:
         def first(*, inside: bool) -> Expression:
             return lazy.lazy(partial(_first, mask.flag == inside), mask.vector) if mask else 0
 
-        if (scale := factor.source.scale) is not None:  # At a scale of 0, all classes tie.
-            is_flat = lazy.apply("equal", form.frame.placed(scale), 0)
-            index = lazy.where(is_flat, first(inside=True), index)
+        # In a row that is masked, or scaled by 0, all classes tie.
+        scale = 1 if factor.source.scale is None else form.frame.placed(factor.source.scale)
+        ties = lazy.apply("equal", peak, -np.inf), lazy.apply("equal", scale, 0)
+        index = lazy.where(lazy.apply("logical_or", *ties), first(inside=True), index)
         if mask is None:
             return index
         outside = first(inside=False)

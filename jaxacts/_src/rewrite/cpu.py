@@ -25,6 +25,10 @@ def _primitives(nodes: Iterable[Node]) -> Iterator[str]:
             yield from _primitives(graph_of(body).nodes)
 
 
+def fuses_softmaxes(around: Surroundings) -> bool:
+    return around.context.may_run_on_cpu and not _HAS_SLOW_REDUCTIONS
+
+
 def beats_the_reference(candidate: Candidate, nodes: Iterable[Node]) -> bool:
     """In float64 the kernels have no vectors."""
     if candidate.compute is None:

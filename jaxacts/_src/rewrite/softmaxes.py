@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
+from jaxacts._src.rewrite import cpu
 from jaxacts._src.rewrite.candidates import Candidate, pattern
 from jaxacts._src.rewrite.graph import (
     PRODUCTS,
@@ -178,8 +179,11 @@ def _softmaxes(node: Node, around: Surroundings) -> Iterator[Candidate]:
             working = 0 if candidate.save == "output" else y.bytes
             compute = partial(_compute, rows, order, dtype)
             yield replace(candidate, compute=compute, is_kernel=True, working=working)
-        # XLA would have left the cast to the matmul that reads y.
-        yield replace(candidate, working=y.bytes, moves=2 * y.bytes * (y is not node.output))
+        # XLA would have left the cast to the matmul that reads y. Under JAX's rule, or fused whole
+        # on the CPU, the original also makes one pass fewer than the ledger counts.
+        is_lean = node.rule is not None or cpu.fuses_softmaxes(around)
+        passes = (1 + is_lean) * (y is not node.output)
+        yield replace(candidate, working=y.bytes, moves=passes * y.bytes)
 
     save, flags = around.settings(node).exact_save, tuple(inputs.values())[1:]
     is_safe = rows.name == "softmax" and y.aval.dtype.itemsize == 2 and _is_kept_by_product(y)

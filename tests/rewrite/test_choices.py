@@ -123,6 +123,14 @@ def test_inside_a_checkpoint_of_the_callers_nothing_changes():
     )
 
 
+def test_a_checkpointed_scan_may_lie_in_a_scan_of_no_trips():
+    def function(x, *weights):
+        body = jax.checkpoint(lambda h, _: (scanned(gelu_block)(h, *weights), None))
+        return lax.scan(body, x, length=0)[0]
+
+    assert jax.eval_shape(jaxacts.optimize(function), *ARGUMENTS) == ARGUMENTS[0]
+
+
 def _accumulated(loss):
     return lambda x, *weights: lax.map(lambda x: jax.grad(loss, (1, 2))(x, *weights), x[None])
 

@@ -134,13 +134,11 @@ class Surroundings:
     def repeats(self, name: str, params: Mapping[str, Any], *operands: Any) -> bool:
         """Under the checkpoint that `optimize` gives a loop, which repeats no collective."""
         is_split = (self.context.devices or 1) > 1
-        if (
-            name == "gather"
-        ):  # If it gives more than it reads, as from a graph's nodes to its edges.
+        if name == "gather":  # Only one that gives more than it reads.
             source, indices = operands
             sizes = source.size, math.prod([*indices.shape[:-1], *params["slice_sizes"]])
-            is_local = not (is_split or any(source.sharding.spec))
-            return is_local and all(type(n) is int for n in sizes) and sizes[0] < sizes[1]
+            is_whole = not (is_split or any(source.sharding.spec))
+            return is_whole and all(type(n) is int for n in sizes) and sizes[0] < sizes[1]
         if name == "name":
             return params["name"] not in (KEPT_NAME, INT8_NAME)
         if name == "jaxacts_forward":
@@ -155,10 +153,10 @@ class Surroundings:
         return (
             self.context.keeper is Keeper.RECOMPUTE
             and len(node.outputs) == 1
-            and self.recomputes(node)
-            and node.output.is_supported
             and node.output not in self.varying
+            and node.output.is_supported
             and any(n.name in PRODUCTS and n.output in self.varying for n in node.output.users)
+            and self.recomputes(node)
         )
 
     def is_saved(self, node: Node) -> bool:
@@ -239,16 +237,14 @@ class Surroundings:
                     inputs[index] = Input(is_used and is_float(value.aval), is_carried=True)
                 else:
                     inputs[index] = Input(inputs[index].is_moving, is_invariant=index < whole)
+            if context.keeper is Keeper.POLICY and context.keeps_nothing:
+                # The checkpoint's second run stacks as much as a loop without one.
+                context = context._replace(keeper=Keeper.STACK, trips=1)
             length = node.params["length"]
             context = context._replace(
                 trips=context.trips * (length if type(length) is int else _USUAL_TRIPS)
             )
-        if node.name == "scan" and context.keeper is Keeper.POLICY and context.keeps_nothing:
-            # The checkpoint's second run stacks as much as a loop without one.
-            context = context._replace(
-                keeper=Keeper.STACK, trips=context.trips // self.context.trips
-            )
-        elif node.name in ("scan", "cond") and context.keeper is Keeper.XLA:
+        if node.name in ("scan", "cond") and context.keeper is Keeper.XLA:
             context = context._replace(keeper=Keeper.STACK)
         elif node.name == "shard_map":
             mesh, manual = node.params["mesh"], node.params["newly_manual_axes"]

@@ -1,6 +1,7 @@
 """What a function returns, changes and stores is as it is without `optimize`."""
 
 import collections
+import contextvars
 import dataclasses
 import functools
 import inspect
@@ -123,12 +124,23 @@ def test_a_cache_of_arrays_is_emptied():
     _assert_close([jax.jit(optimized)(X), optimized(X)], [layer(X) * np.array([0, 0.5])] * 2)
 
 
-@pytest.mark.parametrize(
-    "hide", [lambda y: (each for each in (y, y)), lambda y: functools.partial(print, y)]
-)
+def _in_an_object_array(y):
+    (array := np.empty(1, object))[0] = y
+    return array
+
+
+HIDING_PLACES = {
+    "generator": lambda y: (each for each in (y, y)),
+    "partial": lambda y: functools.partial(print, y),
+    "object array": _in_an_object_array,
+    "context variable": lambda y: ((variable := contextvars.ContextVar("y")).set(y), variable)[1],
+}
+
+
+@pytest.mark.parametrize("hide", HIDING_PLACES.values(), ids=HIDING_PLACES)
 def test_an_array_that_cannot_be_put_back_is_an_error(hide):
     with pytest.raises(TypeError, match=r"jaxacts\.optimize cannot put .* Return the array"):
-        jaxacts.optimize(lambda x: hide(layer(x)))(X)
+        contextvars.copy_context().run(jaxacts.optimize(lambda x: hide(layer(x))), X)
 
 
 def test_the_function_is_called_once_even_if_it_cannot_be_traced():

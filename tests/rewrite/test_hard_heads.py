@@ -130,24 +130,55 @@ def test_the_other_classes_of_a_confident_row_keep_their_digits():
     }
 
     def head(without):
-        return lambda x, w, y: jnp.log(without(softmax(z := x @ w), one_hot(z, y)).sum(-1))
+        return lambda x, w, t, y: jnp.log(without(softmax(z := x @ w * t), one_hot(z, y)).sum(-1))
 
-    labels = np.argmax(x @ w, -1)
-    assert_taken_and_the_same({n: (head(f), x, 30 * w, labels) for n, f in others.items()})
+    rest = np.float32(30), np.argmax(x @ w, -1)
+    assert_taken_and_the_same({n: (head(f), x, w, *rest) for n, f in others.items()})
 
 
 WITHOUT_THE_LABEL = {
-    "where": lambda z, at, y: jnp.where(at > 0, 0, z / (y + 1)[..., None]),
-    "product": lambda z, at, y: z * ((1 - at) * y[..., None]),
-    "difference": lambda z, at, y: (weighed := z * y[..., None]) - weighed * at,
-    "of weights": lambda z, at, y: z * ((weights := y[..., None] / 2) - weights * at),
+    "where": lambda z, at, weight: jnp.where(at > 0, 0, z / weight),
+    "product": lambda z, at, weight: z * ((1 - at) * weight),
+    "difference": lambda z, at, weight: (weighed := z * weight) - weighed * at,
+    "weights by where": lambda z, at, weight: z * jnp.where(at > 0, 0 * weight.round(), weight / 7),
 }
 
 
-@pytest.mark.parametrize("without", WITHOUT_THE_LABEL.values(), ids=WITHOUT_THE_LABEL)
-def test_a_sum_of_logits_without_the_label_s_stays(without):
-    """That one may be a mask of −1e9."""
-    assert not is_taken(*of_logits(lambda z, y: without(log_softmax(z), one_hot(z, y), y).sum(-1)))
+def test_a_sum_of_logits_without_the_label_s_keeps_its_digits():
+    """Here the label is a class that a mask of −1e9 excludes."""
+    masks = {
+        "bias": lambda z: z + np.where(np.arange(CLASSES) == 8, -1e9, 0).astype(np.float32),
+        "where": lambda z: jnp.where(np.arange(CLASSES) == 8, -1e9, z),
+    }
+
+    def head(without, mask):
+        return lambda x, w, b, weight, y: without(
+            log_softmax(z := mask(x @ w)), one_hot(z, y), weight
+        ).sum(-1)
+
+    assert_taken_and_the_same(
+        {
+            f"{name}, {kind}": (head(without, mask), *arguments(labels=np.full((2, 3), 8)))
+            for name, without in WITHOUT_THE_LABEL.items()
+            for kind, mask in masks.items()
+        }
+    )
+
+
+def test_a_head_stays_if_it_takes_the_label_out_of_a_divergence():
+    def function(x, w, b, scale, labels):
+        z, other = x @ w, x @ jnp.cos(w)
+        return ((1 - one_hot(z, labels)) * softmax(other) * log_softmax(z)).sum(-1)
+
+    assert not is_taken(function, *arguments())
+
+
+def test_a_row_s_weight_of_0_has_a_gradient_beside_a_huge_loss():
+    def function(x, w, b, scale, labels):
+        z = x @ w + np.where(np.arange(CLASSES) == 0, -1e30, 0).astype(np.float32)
+        return (log_softmax(z) * one_hot(z, labels) * (b[0] - lax.stop_gradient(b[0]))).sum(-1)
+
+    assert_taken_and_the_same({"": (function, *arguments())})
 
 
 def test_a_temperature_near_1_counts_in_float64(x64):

@@ -12,7 +12,7 @@ from jaxacts._src.core.dispatch import demanded_backend
 from jaxacts._src.core.operation import Arrays
 from jaxacts._src.core.settings import Choice
 from jaxacts._src.loss import kernels
-from jaxacts._src.loss.statistics import Rows, product, rounded
+from jaxacts._src.loss.statistics import EVEN_TARGET, Rows, product, rounded
 from jaxacts._src.loss.summary import Summary, weighted
 
 
@@ -97,6 +97,7 @@ def sums(
         weights, leads, count = rows.weights(gaps[index]), rows.leads(peak), rows.logits.shape[-1]
         summands = {weighted(other): product(weights, each) for other, each in enumerate(gaps)} | {
             "total": weights,
+            "other_gaps": rows.at_label(0, EVEN_TARGET * gaps[index]),
             "ties": leads.astype(weights.dtype),
             "tied": jnp.where(leads, gaps[index], 0),
         }

@@ -116,7 +116,7 @@ class Rows(NamedTuple):
         explicit = sharding if any(sharding.spec) else None
         return lax.broadcasted_iota(jnp.int32, shape, self.axis % len(shape), out_sharding=explicit)
 
-    def _at_label(self, if_label: Array | float, otherwise: Array | float) -> Array:
+    def at_label(self, if_label: Array | float, otherwise: Array | float) -> Array:
         if self.labels is None:
             return jnp.asarray(otherwise)
         return jnp.where(self.classes() == self._spread(self.labels), if_label, otherwise)
@@ -149,13 +149,13 @@ class Rows(NamedTuple):
         """Every number but the peak. JAX can differentiate them."""
         x, gaps, targets = rounded(self.logits), self.gaps(peak), self._targets()
         summands = {
-            "others": self._at_label(0, self.weights(gaps)),
+            "others": self.at_label(0, self.weights(gaps)),
             "spread": product(targets, gaps),
             "mass": targets,
         }
         if self.labels is not None:
-            summands["label_logit"] = self._at_label(x, 0.0)
-            summands["has_label"] = self._at_label(keep(self.where, jnp.ones_like(x)), 0.0)
+            summands["label_logit"] = self.at_label(x, 0.0)
+            summands["has_label"] = self.at_label(keep(self.where, jnp.ones_like(x)), 0.0)
         return {name: each.sum(self.axis).astype(x.dtype) for name, each in summands.items()}
 
     def gathered_at_label(self) -> dict[str, Array]:
@@ -163,12 +163,12 @@ class Rows(NamedTuple):
         assert self.labels is not None
         labels = self._spread(self.labels)
 
-        def at_label(array: Array) -> Array:
+        def picked(array: Array) -> Array:
             index = jnp.clip(labels, 0, array.shape[self.axis] - 1)
             return jnp.take_along_axis(array, index, self.axis, mode="promise_in_bounds")
 
-        x = rounded(at_label(self.logits))
-        ones = keep(None if self.where is None else at_label(self.where), jnp.ones_like(x))
+        x = rounded(picked(self.logits))
+        ones = keep(None if self.where is None else picked(self.where), jnp.ones_like(x))
         is_here = (labels >= 0) & (labels < self.logits.shape[self.axis])
         numbers = {"label_logit": x, "has_label": ones}
         return {name: keep(is_here, each).squeeze(self.axis) for name, each in numbers.items()}
@@ -179,11 +179,11 @@ class Rows(NamedTuple):
             self._spread(cotangents.get(name, jnp.zeros_like(peak)))
             for name in ("others", "spread", "label_logit")
         )
-        dz = self._at_label(0, self.weights(self.gaps(peak))) * dothers + self._targets() * dspread
+        dz = self.at_label(0, self.weights(self.gaps(peak))) * dothers + self._targets() * dspread
         if self.softcap is not None:
             dz *= _cap_slope(keep(self.where, rounded(self.logits)), self.softcap)
         dx = keep(self.where, jnp.where((dothers == 0) & (dspread == 0), 0, dz))
-        return self._at_label(dx + dlabel, dx).astype(self.logits.dtype)
+        return self.at_label(dx + dlabel, dx).astype(self.logits.dtype)
 
     def targets_gradient(self, peak: Array, cotangents: Arrays) -> Array:
         dmass, dspread = (

@@ -5,6 +5,7 @@ Beside the numbers of statistics.py, a summary may have these. Only XLA computes
 | Name | Holds |
 | --- | --- |
 | total | The sum of all the weights. |
+| other_gaps | The spread without the label's part. |
 | weighted_N | The sum of weight · gap, with the gaps of the N-th softmax of the same pass. |
 | argmax | The first class at the peak. |
 | ties | How many classes are at the peak. |
@@ -21,7 +22,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxacts._src.core.operation import Arrays
-from jaxacts._src.loss.statistics import gap, product, scaled
+from jaxacts._src.loss.statistics import EVEN_TARGET, gap, product, scaled
 
 
 def weighted(other: int) -> str:
@@ -118,6 +119,8 @@ def _rebased(part: Sequence[Summary], peaks: Sequence[Array], multiply: Any) -> 
             return multiply(factor, jnp.where(factor == 0, 0, moved))
         if name == "spread":
             return own[name] + product(own["mass"], shift)
+        if name == "other_gaps":
+            return own[name] + product(own["mass"] - EVEN_TARGET * own["has_label"], shift)
         if name in ("argmax", "ties", "tied"):
             behind = jnp.iinfo(jnp.int32).max if name == "argmax" else 0
             return jnp.where(own["peak"] == peak, own[name], behind)

@@ -5,6 +5,7 @@ place keeps what a pytree would lose: the order of a dict, and objects of any cl
 """
 
 import contextlib
+import contextvars
 import gc
 import os
 import sys
@@ -20,7 +21,7 @@ import numpy as np
 
 from jaxacts._src import internals
 
-_PLAIN = frozenset({int, float, bool, complex, str, bytes, type(None), np.ndarray})
+_PLAIN = frozenset({int, float, bool, complex, str, bytes, type(None)})
 _CLOSED = types.FrameType, types.CodeType, types.BuiltinFunctionType
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _LIBRARIES = *_INSTALLED, os.path.join(Path(__file__).parents[2], "")  # We may be editable.
@@ -104,6 +105,10 @@ def _others(holder: Any, contents: dict[Any, Any]) -> list[Any]:
         return list(holder.__bases__)
     if type(holder) in (dict, list):
         return []
+    if type(holder) is np.ndarray:
+        return list(holder.flat) if holder.dtype == object else []
+    if type(holder) is contextvars.ContextVar:
+        return [holder.get(None)]
     known = set(map(id, contents.values()))
     return _attributes(holder) + [x for x in gc.get_referents(holder) if id(x) not in known]
 

@@ -22,8 +22,10 @@ from jaxacts._src.rewrite.head.forms import (
     Labels,
     Logits,
     Monomial,
+    Terms,
     Unreadable,
     as_form,
+    of_rows,
     require,
 )
 from jaxacts._src.rewrite.head.frames import Frame, filled
@@ -45,7 +47,7 @@ def _operation(params: Any) -> Operation | None:
 
 
 def _minus(form: Form, row: Expression) -> Form:
-    return form.plus(Form({ONE: lazy.multiply(-1.0, row)}))
+    return form.minus(Form.of(Choice.row(row)))
 
 
 def read_own(reader: "Reader", node: Node, frame: Frame) -> None:
@@ -76,7 +78,6 @@ def _statistics(
 ) -> dict[str, Expression]:
     """The numbers of loss/statistics.py, each as the sum that defines it."""
     reductions, raw = reader.reductions, reader.forms[inputs["logits"]]
-    admitted = Form({ONE: 1.0}, frame)
     unmasked = capped = raw
     if "where" in inputs:
         flags = reader.describe(inputs["where"], frame.axis)
@@ -89,8 +90,8 @@ def _statistics(
         capped = raw.scaled(1 / op.softcap).tanh().scaled(op.softcap)
     z = as_form(capped)
     gaps = _minus(z, lazy.stopped(reductions.max(z, is_live=False)))
-    outside = {} if "where" in inputs else {ONE: 1.0}
-    admitted = Form(admitted.terms, frame, z.mask, outside)
+    ones = of_rows({ONE: 1.0})
+    admitted = Form(ones, frame, z.mask, {} if "where" in inputs else ones)
     weights = gaps.exp().times(admitted)
     numbers = {"peak": lazy.stopped(reductions.max(as_form(raw), is_live=False))}
     if "targets" in inputs:
@@ -101,7 +102,7 @@ def _statistics(
     else:
         reader.operands.append(inputs["labels"])
         labels = Labels(lazy.lazy(partial(jnp.expand_dims, axis=frame.axis), inputs["labels"]))
-        targets, one_hot = Form({ONE: EVEN_TARGET}), Form.of(Choice(labels, 1.0, 0.0))
+        targets, one_hot = Form.of(Choice.row(EVEN_TARGET)), Form.of(Choice(labels, 1.0, 0.0))
         numbers["has_label"] = reductions.sum(admitted.times(one_hot))
         numbers["label_logit"] = reductions.sum(as_form(unmasked).times(one_hot))
         numbers["others"] = reductions.sum(weights.times(Form.of(Choice(labels, 0.0, 1.0))))
@@ -150,7 +151,7 @@ def read_rules(reader: "Reader", node: Node, frame: Frame) -> None:
 
     def can_move(index: int, value: Value) -> bool:
         if form := forms.get(index):
-            return form.frame is not None or not all(map(lazy.is_number, form.terms.values()))
+            return form.frame is not None or not _is_constant(form.terms)
         is_closed_over = index < node.params.get("num_consts", 0)
         return is_float(value.aval) and value.constant is None and not is_closed_over
 
@@ -181,6 +182,10 @@ def read_rules(reader: "Reader", node: Node, frame: Frame) -> None:
         reader.define(value, lazy.lazy(partial(_item, index), outputs))
 
 
+def _is_constant(terms: Terms) -> bool:
+    return all(lazy.is_number(number) for each in terms.values() for number in each[1:])
+
+
 def _item(index: int, arrays: Sequence[Any]) -> Any:
     return arrays[index]
 
@@ -192,25 +197,22 @@ def _potentials(
     reductions, pairs = reader.reductions, []
     mask = form.mask if form.frame else gradient.mask
     gradient = gradient.plus(Form({}, frame, mask))
-    require(not form.frame or all(map(lazy.is_number, form.outside.values())))
-    for monomial, coefficient in form.terms.items():
-        if not lazy.is_number(coefficient):
-            alone = Form({monomial: 1.0}, form.frame, form.mask)
-            pairs.append((coefficient, reductions.sum(gradient.times(alone))))
+    require(not form.frame or _is_constant(form.outside))
+    for monomial, (labels, at_label, elsewhere) in form.terms.items():
+        places = [(at_label, Choice(labels, 1.0, 0.0)), (elsewhere, Choice(labels, 0.0, 1.0))]
+        for coefficient, place in places if labels else [(elsewhere, Choice.row(1.0))]:
+            if not lazy.is_number(coefficient):
+                alone = Form({monomial: place}, form.frame, form.mask)
+                pairs.append((coefficient, reductions.sum(gradient.times(alone))))
     if form.frame:
         gap, slope, _ = form.affine()
-        for (weight, other, labels), coefficient in gradient.terms.items():
+        for (weight, other), choice in gradient.terms.items():
             require(other is None and (weight is None or weight.source == gap.source))
             # exp(a · G) is the derivative of exp(a · G) / a, and 1 is that of G.
-            potential = (
-                Monomial(gap._replace(rate=weight.rate), None, labels)
-                if weight
-                else Monomial(None, gap, labels)
-            )
+            potential = Monomial(gap._replace(rate=weight.rate)) if weight else Monomial(gap=gap)
             factor = slope / (weight.rate if weight else 1)
-            pairs.append(
-                (reductions.monomial_sum(potential, form), lazy.multiply(factor, coefficient))
-            )
+            parts = reductions.parts(potential, choice, form, inside=True, may_overlap=not weight)
+            pairs += ((number, lazy.multiply(factor, coefficient)) for coefficient, number in parts)
     whole = partial(lazy.lazy, lambda array: filled(jnp.asarray(array), frame.rows))
     return [(whole(handle), whole(cotangent)) for handle, cotangent in pairs]
 

@@ -22,7 +22,6 @@ from jaxacts._src.rewrite.head.forms import (
     as_form,
     require,
     row_of,
-    select,
 )
 from jaxacts._src.rewrite.head.lazy import Expression
 from jaxacts._src.rewrite.head.single_pass import Mask
@@ -70,10 +69,8 @@ def _pointwise(node: Node, *operands: Expression) -> Expression:
         return lazy.where(operands[0], operands[2], operands[1])
     if node.name == "stop_gradient":
         return lazy.stopped(operands[0])
-    if node.name == "mul" and is_float(node.output.aval):
-        return lazy.multiply(*operands)
-    if node.name == "sub" and operands[0] is operands[1] and is_float(node.output.aval):
-        return 0.0  # As at the label in w − w · one_hot.
+    if node.name in ("mul", "sub") and is_float(node.output.aval):
+        return (lazy.multiply if node.name == "mul" else lazy.subtract)(*operands)
     if node.name != "convert_element_type":
         return lazy.apply(_FUNCTIONS[node.name], *operands)
     dtype = node.output.aval.dtype
@@ -90,13 +87,9 @@ def _cast(dtype: np.dtype, array: Any) -> Any:
 def _of_plain(node: Node, operands: Sequence[Any]) -> Described:
     columns = [each for each in operands if isinstance(each, Columns)]
     choices = [each for each in operands if isinstance(each, Choice)]
-    labels = {each.labels for each in choices} - {None}
     if not columns:
-        require(len(labels) <= 1)
-        elsewhere = _pointwise(node, *(each.elsewhere for each in choices))
-        at_label = _pointwise(node, *(each.at_label for each in choices)) if labels else elsewhere
-        return Choice(next(iter(labels), None), at_label, elsewhere)
-    require(not labels)
+        return Choice.map(partial(_pointwise, node), *choices)
+    require(not any(each.labels for each in choices))
     if node.name in ("eq", "ne") and choices and columns[0].counts:
         return Choice(Labels(choices[0].elsewhere), node.name == "eq", node.name == "ne")
     require(all(lazy.is_number(each.elsewhere) for each in choices))
@@ -177,9 +170,7 @@ def _of_forms(name: str, forms: Sequence[Form]) -> Form:
         case "add" | "add_any":
             return first.plus(last)
         case "sub":
-            both = first.plus(last.scaled(-1.0))
-            partners = {each._replace(labels=None) for each in last.terms if each.labels}
-            return replace(both, cancels=both.cancels or not partners.isdisjoint(first.terms))
+            return first.minus(last)
         case "neg":
             return first.scaled(-1.0)
         case "mul":
@@ -226,7 +217,7 @@ def _selected(condition: Described, if_false: Described, if_true: Described) -> 
     no, yes = as_form(if_false), as_form(if_true)
     if isinstance(condition, Guard):
         chosen, other = (yes, no) if condition.answer else (no, yes)
-        both = yes.pointwise(partial(select, condition.outside), no)
+        both = yes.where(Choice.row(condition.outside), no)
         is_settled = condition.weight is None or (
             not other.terms and condition.weight in chosen.weights
         )
@@ -234,14 +225,4 @@ def _selected(condition: Described, if_false: Described, if_true: Described) -> 
         return replace(both, terms=chosen.terms, guards=chosen.guards | owed)
     require(isinstance(condition, Choice))
     assert isinstance(condition, Choice)
-    elsewhere = yes.pointwise(partial(select, condition.elsewhere), no)
-    if condition.labels is None:
-        return elsewhere
-    numbers = [c for form in (yes, no) for c in form.terms.values() if lazy.is_number(c)]
-    require(all(map(math.isfinite, numbers)))
-    at_label = yes.pointwise(partial(select, condition.at_label), no)
-    change = at_label.plus(elsewhere.scaled(-1.0))
-    both = elsewhere.plus(change.times(Form.of(Choice(condition.labels, 1.0, 0.0))))
-    return replace(
-        both, cancels=both.cancels or not elsewhere.terms.keys() <= at_label.terms.keys()
-    )
+    return yes.where(condition, no)

@@ -1,13 +1,16 @@
 """What an array of the logits' shape can be, and the algebra of those forms.
 
 With z for a head's logits after any cap, and the gap G = z − max z, the general form is a sum of
-terms r · exp(a · G) · G · one_hot(labels), where r has one number per row and each of the other
-factors may be missing. A sum of such a term over the classes is a statistic that one pass can give.
+terms r · exp(a · G) · G, where either of the last two factors may be missing. In each row, r has
+one number for the label and one for the other classes. A sum of such a term over the classes is
+made of statistics that one pass can give.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 from jaxacts._src.loss.statistics import rounded
@@ -31,6 +34,10 @@ class Labels:
     """One integer per row, which need not be a class."""
 
     indices: Expression
+    _moved: dict[Move, "Labels"] = field(default_factory=dict)
+
+    def moved(self, move: Move) -> "Labels":
+        return self._moved.setdefault(move, Labels(move.of_rows(self.indices)))
 
 
 class Columns(NamedTuple):
@@ -51,6 +58,26 @@ class Choice(NamedTuple):
     def row(cls, expression: Expression) -> "Choice":
         return cls(None, expression, expression)
 
+    @classmethod
+    def map(cls, function: Callable[..., Expression], *operands: "Choice") -> "Choice":
+        labels = {each.labels for each in operands} - {None}
+        require(len(labels) <= 1)
+        elsewhere = function(*(each.elsewhere for each in operands))
+        at_label = function(*(each.at_label for each in operands)) if labels else elsewhere
+        is_even = at_label is elsewhere or (
+            lazy.is_number(at_label) and lazy.equals(elsewhere, at_label)
+        )
+        return cls(None if is_even else labels.pop(), at_label, elsewhere)
+
+    @property
+    def everywhere(self) -> Expression:
+        require(self.labels is None)
+        return self.elsewhere
+
+    def moved(self, move: Move) -> "Choice":
+        rows = Choice.map(move.of_rows, self)
+        return rows._replace(labels=self.labels and self.labels.moved(move))
+
 
 class Factor(NamedTuple):
     """The gap of a source's z, or exp(rate · gap)."""
@@ -63,44 +90,43 @@ class Factor(NamedTuple):
 class Monomial(NamedTuple):
     weight: Factor | None = None
     gap: Factor | None = None
-    labels: Labels | None = None
 
     def times(self, other: "Monomial") -> "Monomial":
         require(not (self.weight and other.weight) and not (self.gap and other.gap))
-        require(self.labels is other.labels or None in (self.labels, other.labels))
-        return Monomial(
-            self.weight or other.weight, self.gap or other.gap, self.labels or other.labels
-        )
+        return Monomial(self.weight or other.weight, self.gap or other.gap)
 
 
-ONE = Monomial()
-Terms = Mapping[Monomial, Expression]
+ONE, _ZERO = Monomial(), Choice.row(0.0)
+Terms = Mapping[Monomial, Choice]
 
 
-def _collected(terms: Iterable[tuple[Monomial, Expression]]) -> Terms:
-    total: dict[Monomial, Expression] = {}
+def _collected(terms: Iterable[tuple[Monomial, Choice]]) -> Terms:
+    total: dict[Monomial, Choice] = {}
     for monomial, coefficient in terms:
-        total[monomial] = lazy.add(total.get(monomial, 0.0), coefficient)
-    return {monomial: c for monomial, c in total.items() if not lazy.equals(c, 0)}
+        total[monomial] = Choice.map(lazy.add, total.get(monomial, _ZERO), coefficient)
+    return {m: c for m, c in total.items() if c.labels or not lazy.equals(c.elsewhere, 0)}
+
+
+def _termwise(function: Callable[..., Choice], first: Terms, second: Terms) -> Terms:
+    monomials = {**first, **second}
+    return _collected((m, function(first.get(m, _ZERO), second.get(m, _ZERO))) for m in monomials)
 
 
 def _product(first: Terms, second: Terms) -> Terms:
     def times(a: Expression, b: Expression) -> Expression:
         return lazy.weigh(b, a) if lazy.is_positive(b) else lazy.weigh(a, b)
 
-    return _collected(
-        (m.times(n), times(a, b)) for m, a in first.items() for n, b in second.items()
-    )
+    pairs = itertools.product(first.items(), second.items())
+    return _collected((m.times(n), Choice.map(times, a, b)) for (m, a), (n, b) in pairs)
 
 
-def _are_opposed(terms: Terms) -> bool:
-    pairs = ((c, terms.get(m._replace(labels=None))) for m, c in terms.items() if m.labels)
-    return any(lazy.is_number(a) and lazy.is_number(b) and a * b < 0 for a, b in pairs)
+def of_rows(terms: Mapping[Monomial, Expression]) -> Terms:
+    return {monomial: Choice.row(coefficient) for monomial, coefficient in terms.items()}
 
 
 def row_of(terms: Terms) -> Expression:
     require(terms.keys() <= {ONE})
-    return terms.get(ONE, 0.0)
+    return terms.get(ONE, _ZERO).everywhere
 
 
 @dataclass(frozen=True)
@@ -111,16 +137,10 @@ class Form:
     outside: Terms = field(default_factory=dict)  # At the classes that the mask excludes.
     # It is right only where these weights have not underflowed, so they must yet multiply it.
     guards: frozenset[Factor] = frozenset()
-    cancels: bool = False  # Whether the label's terms take back what the others give it.
 
     @classmethod
     def of(cls, choice: Choice) -> "Form":
-        terms = [(ONE, choice.elsewhere)]
-        if choice.labels:
-            require(all(math.isfinite(each) for each in choice[1:] if lazy.is_number(each)))
-            terms.append((Monomial(labels=choice.labels), lazy.apply("subtract", *choice[1:])))
-        is_left_out = lazy.equals(choice.at_label, 0) and not lazy.equals(choice.elsewhere, 0)
-        return cls(own := _collected(terms), cancels=is_left_out or _are_opposed(own))
+        return cls(_collected([(ONE, choice)]))
 
     @property
     def excluded(self) -> Terms:
@@ -141,11 +161,16 @@ class Form:
             if first.mask and first.mask.vector is not None
             else {}
         )
-        cancels = _are_opposed(terms) or any(form.cancels for form in forms)
-        return Form(terms, first.frame, first.mask, outside, guards, cancels)
+        return Form(terms, first.frame, first.mask, outside, guards)
 
     def plus(self, other: "Form") -> "Form":
-        return self.pointwise(lambda a, b: _collected([*a.items(), *b.items()]), other)
+        return self.pointwise(partial(_termwise, partial(Choice.map, lazy.add)), other)
+
+    def minus(self, other: "Form") -> "Form":
+        return self.pointwise(partial(_termwise, partial(Choice.map, lazy.subtract)), other)
+
+    def where(self, condition: Choice, other: "Form") -> "Form":
+        return self.pointwise(partial(_termwise, partial(Choice.map, lazy.where, condition)), other)
 
     def times(self, other: "Form") -> "Form":
         product = self.pointwise(_product, other)
@@ -153,7 +178,7 @@ class Form:
         return replace(product, guards=owed)
 
     def scaled(self, factor: Expression) -> "Form":
-        return self.times(Form({ONE: factor}))
+        return self.times(Form.of(Choice.row(factor)))
 
     @property
     def weights(self) -> set[Factor | None]:
@@ -165,31 +190,33 @@ class Form:
     def is_positive(self) -> bool:
         """Whether it is a sum of weights with positive factors, and no less than 0 outside."""
         are_weights = all(each == Monomial(each.weight) != ONE for each in self.terms)
-        outside = (each for each in self.outside.values() if not lazy.equals(each, 0))
-        return are_weights and all(map(lazy.is_positive, (*self.terms.values(), *outside)))
+        outside = (each for each in self.outside.values() if each != _ZERO)
+        numbers = (number for each in (*self.terms.values(), *outside) for number in each[1:])
+        return are_weights and all(map(lazy.is_positive, numbers))
 
     def affine(self) -> tuple[Factor, float, Expression]:
         """G, a and r, if this is a · G + r with a known, positive a."""
         gaps = [monomial for monomial in self.terms if monomial != ONE]
         require(len(gaps) == 1 and gaps[0] == Monomial(gap=gaps[0].gap) and not self.guards)
-        slope, gap = self.terms[gaps[0]], gaps[0].gap
+        slope, gap = self.terms[gaps[0]].everywhere, gaps[0].gap
         require(lazy.is_number(slope) and slope > 0)
         assert gap is not None
-        return gap, slope, self.terms.get(ONE, 0.0)
+        return gap, slope, self.terms.get(ONE, _ZERO).everywhere
 
     def exponential(self) -> tuple[Factor, Expression]:
         """W and r, if this is r · W for a weight W and a positive r."""
         require(len(self.terms) == 1 and not self.guards)
-        ((monomial, coefficient),) = self.terms.items()
+        ((monomial, choice),) = self.terms.items()
+        coefficient = choice.everywhere
         require(monomial == Monomial(monomial.weight) != ONE and lazy.is_positive(coefficient))
         assert monomial.weight is not None
         return monomial.weight, coefficient
 
-    def _with(self, terms: Terms, name: str) -> "Form":
+    def _with(self, terms: Mapping[Monomial, Expression], name: str) -> "Form":
         """The excluded classes get the function of this name."""
         has_outside = self.mask and self.mask.vector is not None
         outside = {ONE: lazy.apply(name, row_of(self.outside))} if has_outside else {}
-        return replace(self, terms=terms, outside=outside)
+        return replace(self, terms=of_rows(terms), outside=of_rows(outside))
 
     def exp(self) -> "Form":
         gap, slope, offset = self.affine()
@@ -203,25 +230,21 @@ class Form:
         gap = Monomial(gap=weight._replace(rate=1.0))
         return self._with({gap: weight.rate, ONE: lazy.apply("log", coefficient)}, "log")
 
-    def _mapped(self, of_monomial: Callable[..., Monomial], of_row: Callable[..., Any]) -> "Form":
-        return self.pointwise(
-            lambda terms: _collected((of_monomial(m), of_row(c)) for m, c in terms.items())
-        )
-
     def stopped(self) -> "Form":
-        def stop(factor: Factor | None) -> Factor | None:
+        def stop(factor: Any) -> Any:
             return factor and factor._replace(is_stopped=factor.source.is_live)
 
-        form = self._mapped(lambda m: Monomial(stop(m.weight), stop(m.gap), m.labels), lazy.stopped)
-        return replace(
-            form, guards=frozenset(g._replace(is_stopped=g.source.is_live) for g in self.guards)
-        )
+        def stop_all(terms: Terms) -> Terms:
+            pairs = terms.items()
+            return _collected(
+                (Monomial(*map(stop, m)), Choice.map(lazy.stopped, c)) for m, c in pairs
+            )
 
-    def moved(self, move: Move, labels_of: Callable[[Labels, Move], Labels]) -> "Form":
+        return replace(self.pointwise(stop_all), guards=frozenset(map(stop, self.guards)))
+
+    def moved(self, move: Move) -> "Form":
         assert self.frame is not None
-        form = self._mapped(
-            lambda m: m._replace(labels=m.labels and labels_of(m.labels, move)), move.of_rows
-        )
+        form = self.pointwise(lambda terms: {m: c.moved(move) for m, c in terms.items()})
         return replace(form, frame=self.frame.then(move, self.frame.classes))
 
 
@@ -240,7 +263,7 @@ class Logits(NamedTuple):
         if dtype := self.narrowest:  # So that subtracting the program's maximum leaves 0.
             top = lazy.lazy(lambda array: rounded(array.astype(dtype)), top)
         terms = {Monomial(gap=Factor(self.source)): self.factor, ONE: top}
-        form = Form(terms, self.frame, self.source.mask, {ONE: self.filler})
+        form = Form(of_rows(terms), self.frame, self.source.mask, of_rows({ONE: self.filler}))
         return form.stopped() if self.is_stopped else form
 
     def scaled(self, factor: float) -> "Logits":
@@ -275,11 +298,3 @@ def as_form(described: object) -> Form:
     require(isinstance(described, Form))
     assert isinstance(described, Form)
     return described
-
-
-def select(condition: Expression, first: Terms, second: Terms) -> Terms:
-    """For a condition with one flag per row."""
-    return _collected(
-        (m, lazy.where(condition, first.get(m, 0.0), second.get(m, 0.0)))
-        for m in {**first, **second}
-    )

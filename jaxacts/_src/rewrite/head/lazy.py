@@ -6,7 +6,7 @@ supplies. Numbers are folded at once, so that the reader can see what is 0 or 1.
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -32,6 +32,12 @@ class Lazy:
     function: Callable[..., Any]
     operands: tuple[Expression, ...]
     is_positive: bool = False
+
+    @cached_property
+    def may_hide(self) -> bool:
+        """Whether a 0 in it may stand for a `where`, or for weights that have underflowed."""
+        inner = (getattr(each, "may_hide", False) for each in self.operands)
+        return self.function in (jnp.where, jnp.exp) or any(inner)
 
 
 def lazy(function: Callable[..., Any], *operands: Expression) -> Lazy:
@@ -80,6 +86,11 @@ def add(*terms: Expression) -> Expression:
     return total
 
 
+def subtract(a: Expression, b: Expression) -> Expression:
+    """At the label, w − w · one_hot is 0 and gives w no cotangents that would have to cancel."""
+    return 0.0 if a is b else add(a, multiply(-1.0, b))
+
+
 def multiply(a: Expression, b: Expression) -> Expression:
     if equals(a, 0) or equals(b, 0):
         return 0.0
@@ -87,17 +98,15 @@ def multiply(a: Expression, b: Expression) -> Expression:
 
 
 def weigh(weight: Expression, value: Expression) -> Expression:
-    """Their product, but a weight of 0 hides a value that is huge or NaN, from the gradient too.
-
-    That 0 may stand for a `where` of the program's, or for weights that have underflowed.
-    """
+    """Their product, but a weight of 0 hides a value that is not finite, from the gradient too."""
     if is_number(weight) or (is_number(value) and abs(value) < _HUGE):
         return multiply(weight, value)
-    return Lazy(_weigh, (weight, value), is_positive(weight) and is_positive(value))
+    function = partial(_weigh, _HUGE if getattr(weight, "may_hide", False) else np.inf)
+    return Lazy(function, (weight, value), is_positive(weight) and is_positive(value))
 
 
-def _weigh(weight: Any, value: Any) -> Array:
-    return weight * jnp.where((weight == 0) & ~(jnp.abs(value) < _HUGE), 0, value)
+def _weigh(limit: float, weight: Any, value: Any) -> Array:
+    return weight * jnp.where((weight == 0) & ~(jnp.abs(value) < limit), 0, value)
 
 
 def where(condition: Expression, a: Expression, b: Expression) -> Expression:

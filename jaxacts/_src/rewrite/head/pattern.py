@@ -186,7 +186,8 @@ def _candidate(reader: Reader) -> Candidate:
 
 def _found(statistics: list[Statistic], *, is_pair: bool) -> list[str]:
     words = {"total": "logsumexp", "others": "logsumexp", "label_logit": "label", "spread": "mean"}
-    words |= {"argmax": "argmax", "weighted": "divergence" if is_pair else "entropy"}
+    words |= {"other_gaps": "mean", "argmax": "argmax"}
+    words["weighted"] = "divergence" if is_pair else "entropy"
     return sorted({words[each.name] for each in statistics if each.name in words}) or ["maximum"]
 
 

@@ -17,7 +17,6 @@ from jaxacts._src.rewrite.head.forms import (
     Columns,
     Form,
     Guard,
-    Labels,
     Logits,
     Unreadable,
     as_form,
@@ -61,7 +60,6 @@ class Reader:
         self.operands: list[Value] = []  # All that the forms' nodes read besides.
         self.node = matmuls[0].node
         self._plain: dict[tuple[Value, int], Described] = {}
-        self._labels: dict[tuple[Labels, Move], Labels] = {}
 
     def read(self) -> None:
         for node in self.graph.nodes:
@@ -161,9 +159,6 @@ class Reader:
             assert isinstance(form, Logits)
             form.source.projection.matmul.constraint = sharding
 
-    def _moved_labels(self, labels: Labels, move: Move) -> Labels:
-        return self._labels.setdefault((labels, move), Labels(move.of_rows(labels.indices)))
-
     def _moved(self, node: Node, form: Logits | Form | Guard) -> Logits | Form:
         assert form.frame is not None
         move = Move.of(node, form.frame.axis)
@@ -172,7 +167,7 @@ class Reader:
         classes = node.output.shape[move.axis]
         if not isinstance(form, Logits):
             require(classes == form.frame.classes)
-            return as_form(form).moved(move, self._moved_labels)
+            return as_form(form).moved(move)
         if classes != form.frame.classes:
             form = form.masked(Mask(None, length=classes), 0.0)
         return form._replace(frame=form.frame.then(move, classes), filler=move.of_rows(form.filler))
@@ -263,10 +258,7 @@ class Reader:
             if (move := Move.of(node, before)) and move.axis == axis:
                 source = self.describe(node.inputs[0], before)
                 if isinstance(source, Choice):
-                    labels = source.labels and self._moved_labels(source.labels, move)
-                    return Choice(
-                        labels, move.of_rows(source.at_label), move.of_rows(source.elsewhere)
-                    )
+                    return source.moved(move)
                 require(node.inputs[0].shape[before] == node.output.shape[axis])
                 return source
         raise Unreadable

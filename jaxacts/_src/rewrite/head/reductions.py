@@ -1,5 +1,7 @@
 """A form's sum, maximum and argmax over the classes, as expressions in statistics."""
 
+import math
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -9,7 +11,16 @@ import numpy as np
 from jax import Array
 
 from jaxacts._src.rewrite.head import lazy
-from jaxacts._src.rewrite.head.forms import Factor, Form, Labels, Monomial, require, row_of
+from jaxacts._src.rewrite.head.forms import (
+    ONE,
+    Choice,
+    Factor,
+    Form,
+    Labels,
+    Monomial,
+    require,
+    row_of,
+)
 from jaxacts._src.rewrite.head.frames import Frame
 from jaxacts._src.rewrite.head.lazy import Expression
 from jaxacts._src.rewrite.head.single_pass import Mask, Statistic
@@ -30,6 +41,11 @@ def _has_flag(flag: bool, classes: Array, flags: Array) -> Array:
 
 def _first(flag: bool, flags: Array) -> Array:
     return jnp.argmax(flags == flag)
+
+
+def _if_there(is_there: Array, coefficient: Any) -> Array:
+    """It may be infinite where the label is not. Unlike a program's `where`, it hides no value."""
+    return jnp.where(is_there, coefficient, 0.0)
 
 
 class Reductions:
@@ -57,19 +73,9 @@ class Reductions:
         number = frame.placed(Statistic(name, factor.source, labels=located, **more).number())
         return lazy.stopped(number) if factor.is_stopped else number
 
-    def monomial_sum(self, monomial: Monomial, form: Form) -> Expression:
-        """Over the classes that the form's mask admits."""
-        (weight, gap, labels), frame = monomial, form.frame
+    def _sum_of_all(self, monomial: Monomial, form: Form, *, inside: bool) -> Expression:
+        (weight, gap), frame = monomial, form.frame
         assert frame is not None
-        if labels:
-            has_label = self._is_on_side(labels, form, inside=True)
-
-            def label_gap(factor: Factor) -> Expression:
-                return lazy.where(has_label, self.read("label_logit", factor, frame, labels), 0.0)
-
-            exponent = lazy.multiply(weight.rate, label_gap(weight)) if weight else 0.0
-            value = lazy.multiply(lazy.apply("exp", exponent), label_gap(gap) if gap else 1.0)
-            return lazy.where(has_label, value, 0.0)
         if weight and gap:
             # One sum cannot stop the gradient of only one of its live factors.
             require(len({each.is_stopped for each in (weight, gap) if each.source.is_live}) < 2)
@@ -77,35 +83,57 @@ class Reductions:
             return self.read("weighted", weight, frame, rate=weight.rate, other=gap.source)
         if weight:
             return self.read("total", weight, frame, rate=weight.rate)
-        return self.read("spread", gap, frame) if gap else _count(form.mask, frame, inside=True)
+        return self.read("spread", gap, frame) if gap else _count(form.mask, frame, inside=inside)
+
+    def parts(
+        self, monomial: Monomial, choice: Choice, form: Form, *, inside: bool, may_overlap: bool
+    ) -> Iterator[tuple[Expression, Expression]]:
+        """Coefficients and sums whose products add up to a term's sum on one side of the mask.
+
+        If they `may_overlap`, the label counts among all classes and again by itself. That needs
+        only what the kernels give.
+        """
+        (weight, gap), (labels, at_label, elsewhere), frame = monomial, choice, form.frame
+        assert frame is not None
+        require(inside or monomial == ONE)
+        if labels is None:
+            yield elsewhere, self._sum_of_all(monomial, form, inside=inside)
+            return
+        is_there = self._is_on_side(labels, form, inside=inside)
+        if lazy.equals(elsewhere, 0):
+            pass
+        elif may_overlap:
+            yield elsewhere, self._sum_of_all(monomial, form, inside=inside)
+            at_label = lazy.subtract(at_label, elsewhere)
+        elif factor := weight or gap:
+            require(not (weight and gap))
+            name, rate = ("others", factor.rate) if weight else ("other_gaps", None)
+            yield elsewhere, self.read(name, factor, frame, labels, rate=rate)
+        else:
+            count = _count(form.mask, frame, inside=inside)
+            yield elsewhere, lazy.add(count, lazy.where(is_there, -1.0, 0.0))
+
+        def label_gap(factor: Factor) -> Expression:
+            return lazy.where(is_there, self.read("label_logit", factor, frame, labels), 0.0)
+
+        exponent = lazy.multiply(weight.rate, label_gap(weight)) if weight else 0.0
+        value = lazy.multiply(lazy.apply("exp", exponent), label_gap(gap) if gap else 1.0)
+        yield lazy.lazy(_if_there, is_there, at_label), value
 
     def sum(self, form: Form) -> Expression:
         require(form.frame and not form.guards)
-        assert form.frame is not None
-        # The label's gap may be so large that taking it back would leave nothing of the others.
-        require(not (form.cancels and any(each.gap and each.labels for each in form.terms)))
-
-        def term(monomial: Monomial, coefficient: Expression, *, inside: bool) -> Expression:
-            if monomial.labels:  # The coefficient may be infinite where the label is not.
-                is_there = self._is_on_side(monomial.labels, form, inside=inside)
-                coefficient = lazy.where(is_there, coefficient, 0.0)
-            if inside:
-                return lazy.weigh(coefficient, self.monomial_sum(monomial, form))
-            count = 1.0 if monomial.labels else _count(form.mask, form.frame, inside=False)
-            return lazy.weigh(count, coefficient)
-
-        own, terms = dict(form.terms), []
-        for monomial in form.terms:
-            # In a confident row, the label's weight would round the others' away.
-            weight, gap, labels = monomial
-            if weight and labels and not gap and Monomial(weight) in own:
-                own[monomial] = lazy.add(own[monomial], of_all := own.pop(Monomial(weight)))
-                others = self.read("others", weight, form.frame, labels, rate=weight.rate)
-                terms.append(lazy.weigh(of_all, others))
-        terms += [term(*each, inside=True) for each in own.items()]
-        if _has_outside(form):
-            terms += [term(*each, inside=False) for each in form.outside.items()]
-        return lazy.add(*terms)
+        total: Expression = 0.0
+        for inside in (True, False) if _has_outside(form) else (True,):
+            for monomial, choice in (form.terms if inside else form.outside).items():
+                # The label's part may be a mask of −1e9, or nearly all of a confident row's
+                # weight. Taking some of that back would leave nothing of the others.
+                is_known = all(map(lazy.is_number, choice[1:])) and math.isfinite(choice.elsewhere)
+                only_adds = is_known and choice.elsewhere * (choice.at_label - choice.elsewhere) > 0
+                for pair in self.parts(
+                    monomial, choice, form, inside=inside, may_overlap=only_adds
+                ):
+                    total = lazy.add(total, lazy.weigh(*(pair if inside else pair[::-1])))
+        return total
 
     def _peak(self, form: Form, *, is_live: bool) -> tuple[Factor, Expression]:
         """The factor that the form rises with, and its largest value at an admitted class."""

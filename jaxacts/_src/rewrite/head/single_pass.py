@@ -162,8 +162,8 @@ class Statistic(NamedTuple):
         def formula(row: Summary) -> Array:
             if self.name == "label_logit":
                 return row.label_gap
-            if self.name == "spread":
-                return row.times_scale(row["spread"] / EVEN_TARGET)
+            if self.name in ("spread", "other_gaps"):
+                return row.times_scale(row[self.name] / EVEN_TARGET)
             if self.name == "tied":
                 return row.times_scale(_mean_of_ties(row["tied"], row["ties"]))
             return row[self.name]
@@ -184,7 +184,7 @@ def _mean_of_ties(tied: Array, ties: Array) -> Array:
 _mean_of_ties.defjvp(lambda x, dx: (_mean_of_ties(*x), dx[0] / jnp.maximum(x[1], 1)))
 
 _RAW = "peak", "label_logit", "has_label", "argmax"  # The same under any cap.
-_EXTRAS = {"spread": ["spread"], "argmax": ["argmax"], "tied": ["tied", "ties"]}
+_EXTRAS = {name: [name] for name in ("spread", "other_gaps", "argmax")} | {"tied": ["tied", "ties"]}
 
 
 @dataclass(eq=False)

@@ -1,13 +1,13 @@
 """Counts the kernels of a compiled GPU program, and the bytes that they read and write.
 
 Activation kernels are bound by memory, so with no GPU this is the nearest thing to a timing. It is
-only a model: it knows nothing of caches, arithmetic or the gaps between launches, and it counts an
-operand of which a kernel takes a fixed slice as if all of it were read. Likewise it counts all of
-the gate that a gated unit keeps in place, of which our kernel writes almost nothing.
+only a model: it knows nothing of caches, arithmetic or the gaps between launches. A slice counts at
+its own size. But it counts all of the gate that a gated unit keeps in place, of which our kernel
+writes almost nothing.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import jax
@@ -15,6 +15,7 @@ import jax
 from inspection.hlo import Computation, Instruction, parse
 
 _FREE = {"parameter", "constant", "bitcast", "tuple", "get-tuple-element", "fusion-done"}
+_SLICES, _UPDATE = ("slice", "dynamic-slice"), "dynamic-update-slice"
 
 
 class Traffic(NamedTuple):
@@ -22,40 +23,43 @@ class Traffic(NamedTuple):
     mebibytes: float
 
 
+def _read(computation: Computation, name: str, users: Iterable[tuple[str, Instruction]]) -> int:
+    """The bytes that these instructions read of an array."""
+    whole = computation[name].size
+
+    def part(label: str, user: Instruction) -> int:
+        if user.opcode == "bitcast" and label != next(reversed(computation)):
+            return _read(computation, label, computation.items())
+        if user.operands[0] != name or user.opcode not in (*_SLICES, _UPDATE):
+            return whole
+        return user.size * (user.opcode in _SLICES)
+
+    return min(whole, sum(part(label, user) for label, user in users if name in user.operands))
+
+
 def _untouched(computation: Computation, instruction: Instruction) -> int:
-    """The bytes of a loop's stacked array that one iteration neither reads nor writes."""
-    if instruction.opcode == "dynamic-slice":
-        return computation[instruction.operands[0]].size - instruction.size
-    if instruction.opcode == "dynamic-update-slice":
-        return 2 * instruction.size - computation[instruction.operands[1]].size
-    return 0
+    """The bytes of a loop's stacked array that an update in place does not write."""
+    if instruction.opcode != _UPDATE:
+        return 0
+    return instruction.size - computation[instruction.operands[1]].size
 
 
 def _kernel_bytes(
     program: dict[str, Computation], computation: Computation, kernel: Instruction
 ) -> int:
-    read = sum(computation[operand].size for operand in set(kernel.operands))
     if kernel.opcode.endswith("-done"):
         return 0
     if kernel.opcode == "async-start":  # Its type lists its operands too.
         return kernel.size
     if kernel.opcode not in ("fusion", "fusion-start"):
+        read = sum(_read(computation, name, [("", kernel)]) for name in set(kernel.operands))
         return read + kernel.size - _untouched(computation, kernel)
     fused = program[kernel.callee]
+    parameters = (name for name, each in fused.items() if each.opcode == "parameter")
+    read = sum(_read(fused, name, fused.items()) for name in parameters)
     # The last instruction is the result. An asynchronous fusion's own type also has its operands.
-    whole = read + next(reversed(fused.values())).size
-    sliced = set()
-    for inner in fused.values():
-        source = fused[inner.operands[0]] if inner.operands else None
-        while source and source.opcode == "bitcast":
-            source = fused[source.operands[0]]
-        if source and source.opcode == "parameter":
-            untouched = _untouched(fused, inner)
-            if inner.opcode == "dynamic-slice" and id(source) in sliced:
-                untouched = -inner.size  # A further slice of the same array.
-            sliced |= {id(source)} if inner.opcode == "dynamic-slice" else set()
-            whole -= untouched
-    return whole
+    written = next(reversed(fused.values())).size
+    return read + written - sum(_untouched(fused, each) for each in fused.values())
 
 
 def _executed(

@@ -20,6 +20,11 @@ def test_traffic_counts_each_operand_and_result_once():
     assert traffic(h100.compile_on_one(lambda a, b: a * a + b, MEBIBYTE, MEBIBYTE)) == (1, 3)
 
 
+def test_traffic_counts_a_slice_at_its_own_size():
+    half = MEBIBYTE.shape[0] // 2
+    assert traffic(h100.compile_on_one(lambda a: jnp.sin(a[:half]), MEBIBYTE)) == (1, 1)
+
+
 def test_traffic_counts_each_iteration_of_a_loop_and_only_its_slice():
     stack = jax.ShapeDtypeStruct((10, *MEBIBYTE.shape), MEBIBYTE.dtype)
     counted = traffic(h100.compile_on_one(lambda xs: jax.lax.map(jnp.sin, xs), stack))

@@ -23,7 +23,7 @@ from jaxacts._src.rewrite.cost import may_merge
 from jaxacts._src.rewrite.graph import MATMULS, Node, Value
 from jaxacts._src.rewrite.neighbours import Operand
 from jaxacts._src.rewrite.spellings import Found, activation_at
-from jaxacts._src.rewrite.surroundings import Surroundings
+from jaxacts._src.rewrite.surroundings import Keeper, Surroundings
 from jaxacts._src.rewrite.views import View, after_narrowing, in_order, is_slice
 from jaxacts._src.runtime.backends import lacks_kernel
 
@@ -222,6 +222,9 @@ def _forms(call: _Call, around: Surroundings, *, is_kernel: bool) -> Iterator[Ca
         extra = y.bytes * call.is_unit + bits * y.bytes // (8 * dtype.itemsize)
         # A kernel overwrites only an array of its own, and only on one device.
         working = size if is_split else y.bytes * (call.is_unit and len(arrays) == 1)
+        # A loop would stack the call's own result beside its transposed or reshaped copy.
+        is_rearranged = list(order) != sorted(order) or len(order) != len(y.shape)
+        extra += y.bytes * (is_rearranged and around.context.keeper is Keeper.STACK)
         yield make(save="output", keeps=(y,), extra=extra, working=working)
         if save:
             return

@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -53,6 +53,7 @@ class Ledger:
         self._around = around
         self._keeper, self._trips = around.context.keeper, around.context.trips
         self._recomputed: dict[Value, bool] = {}
+        self.held = set(self._worth_holding() if self._keeper is Keeper.RECOMPUTE else ())
         self.readers: Counter[Value] = Counter()
         costs, nodes = [Cost()], around.graph.nodes
         costs += self._count((v for node in nodes for v in self._needs(node)), 1, self.readers)
@@ -76,6 +77,26 @@ class Ledger:
             return [value for value in node.inputs[1:] if value.constant is None]
         return node.variables
 
+    def _worth_holding(self) -> Iterator[Node]:
+        """What a loop's checkpoint keeps although it could compute it again."""
+        around = self._around
+        # For each array, the bytes that are kept for its sake alone.
+        behind = {value: value.bytes for value, known in around.inputs.items() if known.is_carried}
+        for node in around.graph.nodes:
+            if node.rule or not around.recomputes(node):
+                behind.update((v, v.bytes) for v in node.outputs if v in around.varying)
+            elif len(node.outputs) != 1 or not (y := node.output).is_supported:
+                continue
+            elif y not in around.varying:  # Such as weights in 16 bits, which all trips share.
+                if any(n.name in PRODUCTS and n.output in around.varying for n in y.users):
+                    yield node
+            else:  # A sum of two matmuls takes less than they do, and so does a cast to 16 bits.
+                needs = self._needs(node)
+                size = sum(behind.get(v, 0) for v in node.inputs if v.only_user and v not in needs)
+                behind[y] = 0 if y in needs else min(size, y.bytes)
+                if size > y.bytes:
+                    yield node
+
     def _is_recomputed(self, value: Value) -> bool:
         if value not in self._recomputed:
             self._recomputed[value] = self._would_recompute(value)
@@ -86,8 +107,10 @@ class Ledger:
             return False
         if self._keeper is Keeper.POLICY:
             return not self._around.is_saved(node)
+        if node.rule is not None and value in node.rule.outputs:
+            return False
         if self._keeper is Keeper.RECOMPUTE:
-            return self._around.recomputes(node)
+            return node not in self.held and self._around.recomputes(node)
         # On 16-bit data XLA will not repeat a tanh, nor a silu or an exact gelu behind a reshape.
         if node.name == "tanh" and any(map(_is_narrow, self._sources(node.inputs))):
             return False
@@ -97,8 +120,7 @@ class Ledger:
                 return False
         if node.name == "convert_element_type" and not self._is_recomputed(node.inputs[0]):
             return True  # Even for a matmul, which converts as it reads.
-        is_kept_by_rule = node.rule is not None and value in node.rule.outputs
-        return node.name in VIEWS or not (is_kept_by_rule or self._around.is_in_memory(value))
+        return node.name in VIEWS or not self._around.is_in_memory(value)
 
     def _sources(self, values: Iterable[Value]) -> set[Value]:
         """The kept arrays from which the backward pass gets these."""

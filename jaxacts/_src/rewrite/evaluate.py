@@ -85,7 +85,7 @@ def _steps(plan: Plan) -> list[_Step]:
         for each in replacements
         for value in each.outputs
     }
-    for node in filter(plan.around.is_hoisted, plan.graph.nodes):
+    for node in plan.ledger.held:
         new.setdefault(node, _Step(node, node.inputs, node.outputs, partial(_kept, node)))
 
     def step(node: Node) -> _Step:

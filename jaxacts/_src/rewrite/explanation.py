@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxacts._src import internals
-from jaxacts._src.rewrite.cost import Cost, total
+from jaxacts._src.rewrite.cost import Cost
 from jaxacts._src.rewrite.graph import Node
 from jaxacts._src.rewrite.plan import Option, Plan
 from jaxacts._src.runtime.backends import has_quick_cpu_kernels
@@ -138,7 +138,7 @@ def _places(plan: Plan, plain: Plan) -> Iterator[tuple[list[Any], Place]]:
         ]
         if plan.checkpoints(node):
             # It is credited with what the places inside it leave over.
-            new, old = plans[0].cost, _original(others[0])
+            new, old = plans[0].cost, others[0].original
             frees = old.peak - new.peak - sum(place.frees for _, place in rows)
             moves = new.moved - old.moved - sum(place.moves for _, place in rows)
             start = *location(node), "scan", f"{node.params['length']} trips"
@@ -147,11 +147,6 @@ def _places(plan: Plan, plain: Plan) -> Iterator[tuple[list[Any], Place]]:
         entries.append((node, rows))
     for _, rows in sorted(entries, key=lambda entry: entry[0].index):
         yield from rows
-
-
-def _original(plan: Plan) -> Cost:
-    inner = (_original(each) for node in plan.inner for each in plan.plain_plans(node))
-    return total([plan.ledger.cost, *inner])
 
 
 def explanation(plan_with: Callable[[str | None], Plan]) -> Explanation:

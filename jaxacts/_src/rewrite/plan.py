@@ -61,6 +61,11 @@ class Plan:
         return self.checkpoints(node) or any(plan.changes for plan in self.inner[node])
 
     @property
+    def original(self) -> Cost:
+        inner = (plan.original for node in self.inner for plan in self.plain_plans(node))
+        return total([self.ledger.cost, *inner])
+
+    @property
     def rounds(self) -> bool:
         """Whether it keeps arrays in 8 bits, which the checkpoint around it must then allow."""
         inner = (plans for node, plans in self.inner.items() if node.name != "checkpoint")
@@ -172,7 +177,7 @@ class Plan:
         (first, *_), context = plans, plans[0].around.context
         if node.name == "scan" and context.keeper is Keeper.STACK and _can_recompute(first.graph):
             other = _plan(first.graph, context._replace(keeper=Keeper.RECOMPUTE))
-            old, new = first.cost, other.cost
+            old, new = first.original, other.cost
             if (
                 new.moved <= (1 + _TOLERANCE) * old.moved
                 and old.score - new.score > _CLEAR_GAIN * old.peak > 0

@@ -148,17 +148,6 @@ class Surroundings:
         may_exchange = name in _PLACEMENTS or (name in _SHIFTS and is_split)
         return not may_exchange and is_fused(name, params)
 
-    def is_hoisted(self, node: Node) -> bool:
-        """Whether that checkpoint keeps what it gives all trips, such as weights in 16 bits."""
-        return (
-            self.context.keeper is Keeper.RECOMPUTE
-            and len(node.outputs) == 1
-            and node.output not in self.varying
-            and node.output.is_supported
-            and any(n.name in PRODUCTS and n.output in self.varying for n in node.output.users)
-            and self.recomputes(node)
-        )
-
     def is_saved(self, node: Node) -> bool:
         """Whether the policy of the user's checkpoint keeps the node's results on the device."""
         return internals.policy_saves(self.context.policy, node.equation)

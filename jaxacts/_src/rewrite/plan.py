@@ -53,9 +53,8 @@ class Plan:
         self.rewritten: dict[bool, tuple[Any, Sequence[Any]]] = {}
 
     def checkpoints(self, node: Node) -> bool:
-        """Whether this loop's body gets a checkpoint."""
-        keepers = (plan.around.context.keeper for plan in self.inner[node])
-        return Keeper.RECOMPUTE in keepers and self.around.context.keeper is not Keeper.RECOMPUTE
+        """Whether it is a loop that gets one. Under another's alone, it would stack all again."""
+        return node.name == "scan" and self.inner[node][0].around.context.keeper is Keeper.RECOMPUTE
 
     def changes_body(self, node: Node) -> bool:
         return self.checkpoints(node) or any(plan.changes for plan in self.inner[node])
@@ -164,8 +163,7 @@ class Plan:
         if self.around.active.isdisjoint(candidate.outputs) and not candidate.in_inference:
             return "it is not differentiated"
         gain = -(cost.peak if candidate.is_trade else cost.score)
-        if candidate.rounds or (keeper is Keeper.RECOMPUTE and not candidate.flops):
-            gain = min(gain, -cost.kept)  # XLA fuses the second run with the derivative.
+        gain = min(gain, -cost.kept) if candidate.rounds else gain
         if gain <= _CLEAR_GAIN * candidate.size or cost.peak > _TOLERANCE * self.ledger.cost.kept:
             is_checkpointed = keeper in (Keeper.POLICY, Keeper.RECOMPUTE)
             return "a checkpoint recomputes it" if is_checkpointed else "a call would free nothing"

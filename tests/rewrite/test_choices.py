@@ -16,6 +16,7 @@ import jaxacts
 from inspection import h100
 from jaxacts._src.rewrite import candidates
 from jaxacts._src.rewrite.graph import trace
+from jaxacts._src.rewrite.plan import Plan
 from jaxacts._src.rewrite.surroundings import Context, Surroundings
 from models import MODELS, Step
 from models.costs import program
@@ -77,8 +78,11 @@ CHOICES = {
     "in a teacher": (lambda x, v, w: x * lax.stop_gradient(gelu_block(x, v, w)), []),
     "an input that is kept anyway": (between_products(lambda x: (jax.nn.silu(x) @ x.T) @ x), []),
     "under a checkpoint": (scanned(jax.checkpoint(gelu_block)), []),
-    "under scan": (scanned(gelu_block), FROM_OUTPUT),
-    "under a scan that runs again": (jax.checkpoint(scanned(gelu_block)), FROM_OUTPUT),
+    "under scan": (scanned(gelu_block), [*FROM_OUTPUT, "checkpoint(body)"]),
+    "under a scan that runs again": (
+        jax.checkpoint(scanned(gelu_block)),
+        [*FROM_OUTPUT, "checkpoint(body)"],
+    ),
     "under a scan that a policy sees": (
         jax.checkpoint(scanned(gelu_block), policy=jax.checkpoint_policies.dots_saveable),
         [],
@@ -296,7 +300,7 @@ def test_the_recipe_for_a_pattern(monkeypatch):
 
     function = scanned(between_products(snake))
     with monkeypatch.context() as patch:  # The loop's own checkpoint would do as well.
-        patch.setattr("jaxacts._src.rewrite.plan._can_recompute", lambda _: False)
+        patch.setattr(Plan, "_plans", Plan.plain_plans)
         (place,) = jaxacts.explain(function, *ARGUMENTS)
         assert (place.found, place.replacement) == ("snake", 'snake(x, implementation="reference")')
         assert kept_bytes(jaxacts.optimize(function), *ARGUMENTS) < kept_bytes(function, *ARGUMENTS)

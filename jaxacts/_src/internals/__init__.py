@@ -206,6 +206,12 @@ def rule_identity(params: Mapping[str, Any]) -> tuple[str, str] | None:
     return rule.debug_info.func_src_info if hasattr(rule, "debug_info") else rule.__name__, function
 
 
+def is_rule_of_jax(params: Mapping[str, Any]) -> bool:
+    """Whether it is the custom_jvp of a function such as jax.nn.relu."""
+    identity = rule_identity(params) if "jvp_jaxpr_fun" in params else None
+    return identity is not None and all(f" at {jax.__path__[0]}" in each for each in identity)
+
+
 def function_name(params: Mapping[str, Any]) -> str:
     """Of a jit or a custom_jvp."""
     return params.get("name") or open_jaxpr(params["call_jaxpr"]).debug_info.func_name

@@ -46,7 +46,7 @@ class _Optimizer:
                     "has a derivative rule of its own.",
                     stacklevel=3,
                 )
-            evaluate(plan, jaxpr.consts, (), call.receive)
+            evaluate(plan, jaxpr.consts, call.receive)
             return call.finish()
 
 

@@ -29,6 +29,7 @@ class Candidate:
     working: int = 0  # What else it needs while it runs, beyond what the original does.
     moves: int = 0  # What else it reads and writes, likewise.
     flops: int = 0  # Of the matmuls that it adds.
+    is_repeated: bool = False  # Whether a loop's checkpoint can compute it again, and keep nothing.
     rounds: tuple[Value, ...] = ()  # Inputs that it keeps in `extra`. It keeps the others whole.
     in_inference: bool = False  # Whether it also replaces what is not differentiated.
     # Whether `compute` depends only on the nodes that it replaces. Equal layers then share a trace.

@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxacts._src.rewrite.candidates import Candidate
 from jaxacts._src.rewrite.graph import PRODUCTS, Node, Value
-from jaxacts._src.rewrite.surroundings import VIEWS, Keeper, Surroundings, before_views
+from jaxacts._src.rewrite.surroundings import VIEWS, Keeper, Surroundings, before_views, is_fused
 
 # The derivatives of these read the result, and those of other elementwise primitives the operands.
 _FROM_RESULT = frozenset({"exp", "exp2", "expm1", "logistic", "tanh", "sqrt", "rsqrt"})
@@ -171,7 +171,7 @@ class Ledger:
             return 0
         is_stacked = node.inputs[-1] in around.active and node.inputs[-1] in around.varying
         count = _factors().get(node.name, _Factors(0)).arrays if is_stacked else 0
-        if not (count and around.recomputes(node)):
+        if not (count and is_fused(node.name, node.params)):
             return 0
         return count * node.inputs[-1].bytes * self._trips
 
@@ -208,13 +208,17 @@ class Ledger:
             return Cost(0, working + candidate.extra, moved * self._trips)
 
         needs = [value for node in nodes for value in self._needs(node)]
-        whole = [value for value in inputs if candidate.rounds and value not in candidate.rounds]
+        is_repeated = candidate.is_repeated or candidate.rounds
+        whole = [value for value in inputs if is_repeated and value not in candidate.rounds]
         costs = self._count(whole, 1, change) + self._count(needs, -1, change)
         kept = {v if self._keeper is Keeper.STACK else before_views(v) for v in candidate.keeps}
         for value in () if candidate.rounds else outputs:
             if (readers := self._readers(value, change)) > 0:
                 costs += self._count([value] * readers, -1, change)
-                kept.add(value)
+                if candidate.is_repeated:
+                    costs.append(self._holding(value, again=True))
+                else:
+                    kept.add(value)
         costs += (
             self._holding(value)
             for value in kept

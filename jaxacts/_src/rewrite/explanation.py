@@ -136,7 +136,7 @@ def _places(plan: Plan, plain: Plan) -> Iterator[tuple[list[Any], Place]]:
             for pair in zip(plans, others, strict=True)
             for keys, p in _places(*pair)
         ]
-        if plan.checkpoints(node):
+        if node.name == "scan" and plan.checkpoints(node):
             # It is credited with what the places inside it leave over.
             new, old = plans[0].cost, others[0].original
             frees = old.peak - new.peak - sum(place.frees for _, place in rows)

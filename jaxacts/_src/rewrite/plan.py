@@ -10,7 +10,7 @@ from jaxacts._src import internals
 from jaxacts._src.rewrite import cpu
 from jaxacts._src.rewrite.candidates import PATTERNS, Candidate
 from jaxacts._src.rewrite.cost import Cost, Ledger, total
-from jaxacts._src.rewrite.graph import INT8_CALL, Graph, Node, configuration, graph_of
+from jaxacts._src.rewrite.graph import Graph, Node, configuration, graph_of
 from jaxacts._src.rewrite.replacement import Replacement
 from jaxacts._src.rewrite.surroundings import Context, Keeper, Surroundings
 
@@ -53,8 +53,10 @@ class Plan:
         self.rewritten: dict[bool, tuple[Any, Sequence[Any]]] = {}
 
     def checkpoints(self, node: Node) -> bool:
-        """Whether it is a loop that gets one. Under another's alone, it would stack all again."""
-        return node.name == "scan" and self.inner[node][0].around.context.keeper is Keeper.RECOMPUTE
+        """Whether its bodies get one. Under an outer loop's alone, a loop would stack all again."""
+        keeper = self.inner[node][0].around.context.keeper
+        is_own = keeper is Keeper.RECOMPUTE and (node.name == "scan" or node in self.around.apart)
+        return is_own and any(plan.around.active for plan in self.inner[node])
 
     def changes_body(self, node: Node) -> bool:
         return self.checkpoints(node) or any(plan.changes for plan in self.inner[node])
@@ -167,13 +169,13 @@ class Plan:
         if gain <= _CLEAR_GAIN * candidate.size or cost.peak > _TOLERANCE * self.ledger.cost.kept:
             is_checkpointed = keeper in (Keeper.POLICY, Keeper.RECOMPUTE)
             return "a checkpoint recomputes it" if is_checkpointed else "a call would free nothing"
-        is_dear = cost.moved > allowance and not candidate.is_trade
+        is_dear = cost.moved > allowance and not (candidate.is_trade or candidate.is_repeated)
         return "a call would move more bytes" if is_dear else ""
 
     def _plans(self, node: Node) -> list["Plan"]:
         plans = self.plain_plans(node)
         (first, *_), context = plans, plans[0].around.context
-        if node.name == "scan" and context.keeper is Keeper.STACK and _can_recompute(first.graph):
+        if node.name == "scan" and context.keeper is Keeper.STACK:
             other = _plan(first.graph, context._replace(keeper=Keeper.RECOMPUTE))
             old, new = first.original, other.cost
             if (
@@ -208,17 +210,6 @@ def _rank_of_refused(option: Option) -> tuple[Any, ...]:
 
 def _kind(option: Option) -> tuple[Any, ...]:
     return option.candidate.found, option.candidate.is_kernel, option.cost
-
-
-def _can_recompute(graph: Graph) -> bool:
-    """A checkpoint around the user's own would override its policy."""
-    return not any(
-        node.name == "checkpoint"
-        or (node.name == "custom_jvp_call" and internals.function_name(node.params) == INT8_CALL)
-        or internals.has_side_effects(node.equation)
-        or not all(_can_recompute(graph_of(body)) for body in internals.bodies(node.params))
-        for node in graph.nodes
-    )
 
 
 def _plan(graph: Graph, context: Context) -> Plan:

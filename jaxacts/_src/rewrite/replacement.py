@@ -100,7 +100,7 @@ class Replacement:
         nodes = sorted([*self.nodes, *self._shared], key=lambda node: node.index)
         key = (
             *(candidate.call, *candidate.inputs, repr(candidate.keywords), candidate.save),
-            *(self.implementation, self.only_on_cpu, self._waits),
+            *(self.implementation, self.only_on_cpu, self._waits, candidate.is_repeated),
             internals.context(self.root.source),
             fingerprint(
                 [*candidate.inputs.values()], nodes, self.reads, self.outputs, self._pinned

@@ -19,10 +19,11 @@ from jaxacts._src.rewrite.graph import (
     Value,
     is_float,
 )
-from jaxacts._src.rewrite.surroundings import VIEWS, Surroundings
+from jaxacts._src.rewrite.surroundings import VIEWS, Keeper, Surroundings
 from jaxacts._src.rewrite.views import View, after_narrowing, before_widening, in_order
+from jaxacts._src.runtime.dtypes import widen
 from jaxacts._src.softmax.operation import apply
-from jaxacts._src.softmax.reference import softmax_call
+from jaxacts._src.softmax.reference import from_row_numbers, softmax_call
 
 
 class Rows(NamedTuple):
@@ -156,6 +157,11 @@ def _compute(rows: Rows, order: tuple[int, ...], dtype: Any, x: Array, where: An
     return in_order(order, function, *(view.placed(a, len(order)) for view, a in pairs if view))
 
 
+def _repeatable(rows: Rows, rank: int, x: Array, where: Any = None) -> Array:
+    x, flags = widen(rows.x.placed(x, rank)), rows.where and rows.where.placed(where, rank)
+    return from_row_numbers(*softmax_call(x, rows.axes, flags))
+
+
 @pattern("div", "mul", "sub", "exp", "select_n")
 def _softmaxes(node: Node, around: Surroundings) -> Iterator[Candidate]:
     if not node.output.is_supported or (rows := rows_of(node.output)) is None:
@@ -185,6 +191,10 @@ def _softmaxes(node: Node, around: Surroundings) -> Iterator[Candidate]:
         passes = (1 + is_lean) * (y is not node.output)
         yield replace(candidate, working=y.bytes, moves=passes * y.bytes)
 
+    if node.rule and around.context.keeper is Keeper.RECOMPUTE:  # JAX's rule keeps its result.
+        compute = partial(_repeatable, rows, len(own))
+        candidate = Candidate(found, (y,), inputs, compute, rows.name, keywords, save="input")
+        yield replace(candidate, is_repeated=True, is_local=True, moves=(2 + is_split) * y.bytes)
     save, flags = around.settings(node).exact_save, tuple(inputs.values())[1:]
     is_safe = rows.name == "softmax" and y.aval.dtype.itemsize == 2 and _is_kept_by_product(y)
     is_possible = rows.name == "softmax" or x.aval.dtype == y.aval.dtype

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from enum import Enum
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -20,6 +21,7 @@ from jaxacts._src.lowering.sharding import (
 from jaxacts._src.rewrite import formulas
 from jaxacts._src.rewrite.graph import (
     IDENTITIES,
+    INT8_CALL,
     PRODUCTS,
     Graph,
     Node,
@@ -54,6 +56,16 @@ def is_fused(name: str, params: Mapping[str, Any]) -> bool:
         nodes = graph_of(internals.bodies(params)[0]).nodes
         return all(is_fused(node.name, node.params) for node in nodes)
     return name in _FUSED
+
+
+def _stands_apart(node: Node) -> bool:
+    """From a loop's checkpoint, which would override another's policy and refuse an effect."""
+    return (
+        node.name == "checkpoint"
+        or (node.name == "custom_jvp_call" and internals.function_name(node.params) == INT8_CALL)
+        or internals.has_side_effects(node.equation)
+        or any(any(map(_stands_apart, graph_of(b).nodes)) for b in internals.bodies(node.params))
+    )
 
 
 def before_views(value: Value) -> Value:
@@ -128,8 +140,13 @@ class Surroundings:
         inner = IMPLEMENTATION.in_scopes(scopes)
         return Settings(SAVE.in_scopes(scopes) or save, Choice(inner) if inner else implementation)
 
+    @cached_property
+    def apart(self) -> set[Node]:
+        return set(filter(_stands_apart, self.graph.nodes))
+
     def recomputes(self, node: Node) -> bool:
-        return self.repeats(node.name, node.params, *(value.aval for value in node.inputs))
+        is_inside = self.apart.isdisjoint(user for value in node.outputs for user in value.users)
+        return is_inside and self.repeats(node.name, node.params, *(v.aval for v in node.inputs))
 
     def repeats(self, name: str, params: Mapping[str, Any], *operands: Any) -> bool:
         """Under the checkpoint that `optimize` gives a loop, which repeats no collective."""
@@ -139,6 +156,8 @@ class Surroundings:
             sizes = source.size, math.prod([*indices.shape[:-1], *params["slice_sizes"]])
             is_whole = not (is_split or any(source.sharding.spec))
             return is_whole and all(type(n) is int for n in sizes) and sizes[0] < sizes[1]
+        if name in ("reduce_max", "reduce_sum"):  # XLA makes one kernel of a function of rows.
+            return not (is_split or any(operands[0].sharding.spec[a] for a in params["axes"]))
         if name == "name":
             return params["name"] not in (KEPT_NAME, INT8_NAME)
         if name == "jaxacts_forward":

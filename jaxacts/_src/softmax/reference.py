@@ -80,11 +80,11 @@ def with_one_reduction(p: Array, vector: Array, where: Array | None, axes: Axes)
 
     A confident row cancels as it does in jax.nn's float32, and not as in its rounded p.
     """
-    vector, total = keep(where, vector), jnp.maximum(row_sum(p, axes), 0.5)
-    terms = p * vector
+    # If the vector were read twice, XLA could send it to other devices twice.
+    terms, total = p * keep(where, vector), jnp.maximum(row_sum(p, axes), 0.5)
     # XLA's GPU compiler makes one kernel of sums that each meet their own terms again.
     weighted = terms - (terms - row_sum(terms, axes))
-    return p / total * (vector - weighted / total)
+    return (terms - p * (weighted / total)) / total
 
 
 @probabilities.defjvp
@@ -92,6 +92,23 @@ def _probabilities_jvp(axes: Axes, primals: Any, tangents: Any) -> tuple[Array, 
     x, where = primals
     p = probabilities(x, where, axes)
     return p, times_softmax_jacobian(p, tangents[0], where, axes)
+
+
+def from_row_numbers(x: Array, where: Array | None, axes: Axes) -> Array:
+    """`probabilities`, of which a checkpoint need keep only each row's peak and total."""
+    shifted, total = shifted_and_total(lax.stop_gradient(x), where, axes)
+    return _as_softmax_of(keep(where, jnp.exp(shifted) / total), x, where, axes)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(3,))
+def _as_softmax_of(p: Array, x: Array, where: Array | None, axes: Axes) -> Array:
+    return p
+
+
+@_as_softmax_of.defjvp
+def _as_softmax_of_jvp(axes: Axes, primals: Any, tangents: Any) -> tuple[Array, Array]:
+    p, dx = _as_softmax_of(*primals, axes), keep(primals[2], tangents[1])
+    return p, p * (dx - row_sum(p * dx, axes))
 
 
 def _rest(p: Array, shifted: Array, total: Array, axes: Axes) -> Array:

@@ -107,10 +107,9 @@ class Ledger:
             return False
         if self._keeper is Keeper.POLICY:
             return not self._around.is_saved(node)
-        if node.rule is not None and value in node.rule.outputs:
-            return False
         if self._keeper is Keeper.RECOMPUTE:
-            return node not in self.held and self._around.recomputes(node)
+            is_kept = node in self.held or (node.rule is not None and value in node.rule.outputs)
+            return not is_kept and self._around.recomputes(node)
         # On 16-bit data XLA will not repeat a tanh, nor a silu or an exact gelu behind a reshape.
         if node.name == "tanh" and any(map(_is_narrow, self._sources(node.inputs))):
             return False

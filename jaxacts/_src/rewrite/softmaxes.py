@@ -168,27 +168,28 @@ def _softmaxes(node: Node, around: Surroundings) -> Iterator[Candidate]:
         return
     x, y, own = rows.x.value, after_narrowing(node.output), tuple(range(len(node.output.shape)))
     x = before_widening(x) if before_widening(x).aval.dtype == y.aval.dtype else x
-    last = rows.x.axes.index(rows.axes[-1]) if rows.axes[-1] in rows.x.axes else -1
-    stored = [axis for a in around.memory_order(x, last) if (axis := rows.x.axes[a]) is not None]
-    order = own if stored == sorted(stored) else (*(a for a in own if a not in stored), *stored)
     inputs = {"x": x} | ({"where": rows.where.value} if rows.where else {})
     found = "cast, " * (y is not node.output) + rows.name
     keywords = {"axis": rows.axes[0] if len(rows.axes) == 1 else rows.axes}
     is_split = around.may_be_split(y, *rows.axes)
 
+    def in_memory_order(dtype: Any, last: int | None) -> Any:
+        stored = [to for a in around.memory_order(x, last) if (to := rows.x.axes[a]) is not None]
+        order = own if stored == sorted(stored) else (*(a for a in own if a not in stored), *stored)
+        return partial(_compute, rows, order, dtype)
+
     def forms(dtype: Any, **fields: Any) -> Iterator[Candidate]:
-        compute = partial(_compute, rows, own, dtype)
+        compute = in_memory_order(dtype, None)
         fields |= {"is_unfused_on_cpu": True, "is_local": True}
         candidate = Candidate(found, (y,), inputs, compute, rows.name, keywords, **fields)
         if not is_split and x.aval.dtype == y.aval.dtype:
             # Only this kernel writes the gradient over the cotangent.
             working = 0 if candidate.save == "output" else y.bytes
-            compute = partial(_compute, rows, order, dtype)
+            last = rows.x.axes.index(rows.axes[-1]) if rows.axes[-1] in rows.x.axes else -1
+            compute = in_memory_order(dtype, last)
             yield replace(candidate, compute=compute, is_kernel=True, working=working)
-        # XLA would have left the cast to the matmul that reads y. Under JAX's rule, or fused whole
-        # on the CPU, the original also makes one pass fewer than the ledger counts.
-        is_lean = node.rule is not None or cpu.fuses_softmaxes(around)
-        passes = (1 + is_lean) * (y is not node.output)
+        # On the CPU, XLA would have fused the original and its cast into the matmul that reads y.
+        passes = 2 * cpu.fuses_softmaxes(around) * (y is not node.output)
         yield replace(candidate, working=y.bytes, moves=passes * y.bytes)
 
     if node.rule and around.context.keeper is Keeper.RECOMPUTE:  # JAX's rule keeps its result.

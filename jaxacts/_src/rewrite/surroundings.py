@@ -30,6 +30,7 @@ from jaxacts._src.rewrite.graph import (
     is_float,
     is_jaxacts,
 )
+from jaxacts._src.rewrite.views import View
 
 # These may move data between devices, but on one they move none.
 _PLACEMENTS = frozenset({"sharding_constraint", "reshard"})
@@ -45,6 +46,8 @@ _OTHERS = (
 )
 # XLA computes these inside the kernels that read them.
 _FUSED = VIEWS | _SHIFTS | formulas.ELEMENTWISE - {"custom_jvp_call"} | set(_OTHERS.split())
+# XLA gives their results their operands' order in memory.
+_IN_ORDER = VIEWS - {"reshape", "squeeze"} | {"add", "mul", "div", "tanh", "select_n", "convert_element_type"}
 # These only name a body. XLA fuses across their edges.
 _INLINED = frozenset({"jit", "closed_call", "shard_map"})
 KEPT_NAME = "jaxacts_kept"  # Makes the checkpoint that `optimize` gives a loop keep an array.
@@ -199,13 +202,13 @@ class Surroundings:
         shards = likely_shards(value.aval, axis, self.context.devices or 1)
         return isinstance(length, int) and length // shards % 8 != 0
 
-    def memory_order(self, value: Value, last: int = -1) -> tuple[int, ...]:
-        """An order of the axes that the array's product can write, if possible with this `last`."""
+    def memory_order(self, value: Value, last: int | None = -1) -> tuple[int, ...]:
+        """An order of the axes that the array's product can write: its own, or with this `last`."""
         own = places = tuple(range(len(value.shape)))
-        while (node := value.made_by(*VIEWS)) and node.name not in ("reshape", "squeeze"):
+        while (node := value.made_by(*_IN_ORDER)) and len(value.shape) == len(own):
             if node.name == "transpose":
                 places = tuple(places[node.params["permutation"].index(axis)] for axis in own)
-            value = node.inputs[0]
+            value = max(node.inputs, key=lambda v: (v in self.moving, len(View.of(v).spans)))
         orders = [own]
         if node := value.made_by("conv_general_dilated"):
             batch, channels, *space = node.params["dimension_numbers"].out_spec
@@ -214,7 +217,9 @@ class Surroundings:
             (summed, _), (batch, _) = node.params["dimension_numbers"]
             start, middle = len(batch), node.inputs[0].aval.ndim - len(summed)
             orders.append(own[:start] + own[middle:] + own[start:middle])
-        choices = (tuple(places[axis] for axis in order) for order in orders)
+        choices = [tuple(places[axis] for axis in order) for order in orders]
+        if last is None:
+            return choices[0]
         return max(choices, key=lambda order: (order[-1] == own[last], order == own))
 
     def may_be_split(self, value: Value, *axes: int) -> bool:

@@ -66,12 +66,14 @@ class Recipe:
     devices: tuple[int, int] = (2, 4)  # For the batch, and for the hidden axes.
     only_adapters: bool = False
     is_training: bool = True
+    splits_sequence: bool = False  # Between the blocks, on an automatic mesh.
     triton: bool = True  # Whether XLA may write its own matmuls, or must call cuBLAS.
 
     def _block(self, block: Block, w: _Layer, h: Array) -> Array:
         h += block(w, rms_norm(w("norm", self.width), h) if self.norm else h)
         is_automatic = self.sharding in ("automatic", "fsdp")
-        return lax.with_sharding_constraint(h, P("data")) if is_automatic else h
+        spec = P("data", "model") if self.splits_sequence else P("data")
+        return lax.with_sharding_constraint(h, spec) if is_automatic else h
 
     def _loss(self, weights: Any, h: Array, labels: Array) -> Array:
         def layer(h: Array, own: list[Any]) -> tuple[Array, None]:
@@ -265,4 +267,5 @@ def random_recipe(seed: int) -> Recipe:
         sharding=sharding,
         is_training=choose([True] * 11 + [False]),
         triton=either(),
+        splits_sequence=choose([False, False, True]),
     )

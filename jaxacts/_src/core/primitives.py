@@ -20,6 +20,7 @@ from jaxacts._src.internals import ad, batching, ir, is_for_export, mlir, xla
 from jaxacts._src.lowering.composition import lower_composition
 from jaxacts._src.lowering.custom_call import Emitter
 from jaxacts._src.lowering.sharding import Devices, on_current_mesh
+from jaxacts._src.lowering.ties import Ties
 
 forward_p = Primitive("jaxacts_forward")  # inputs -> outputs
 pullback_p = Primitive("jaxacts_pullback")  # residuals, results' cotangents -> variables'
@@ -113,8 +114,10 @@ def _lower(
         reference = partial(_lowered_reference, primitive, op)
         return mlir.lower_fun(reference, multiple_results=True)(ctx, *args)
     result_types = _named(result_names, ctx.avals_out)
-    results = op.emit(Emitter(ctx, backend, _named(names, args), types, result_types, backward))
-    return [results[name] for name in result_names]
+    tied = Ties(Devices.of(ctx).automatic(types[names[0]]))
+    operands = _named(names, list(map(tied, args)))
+    results = op.emit(Emitter(ctx, backend, operands, types, result_types, backward))
+    return [tied(results[name]) for name in result_names]
 
 
 def _batch(

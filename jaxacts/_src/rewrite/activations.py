@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -195,7 +196,8 @@ def _forms(call: _Call, around: Surroundings, *, is_kernel: bool) -> Iterator[Ca
     found = "bias, " * (len(inputs) > len(arrays)) + "cast, " * is_cast + call.found
     compute, size = partial(_compute, call, operands, order), sum(x.bytes for x in arrays)
     is_split = around.may_be_split(y)
-    twins = tuple(_apart(arrays[0], arrays[1], is_split)) if is_kernel and len(arrays) == 2 else ()
+    # Kept apart on a mesh, the two matmuls could each gather their shared operand.
+    twins = tuple(_apart(*arrays)) if is_kernel and len(arrays) == 2 and not is_split else ()
     if is_kernel:
         # It cannot read an array that lies in another order without a copy.
         moves = sum(4 * each.bytes for each in arrays[1:] if around.memory_order(each) != order)
@@ -225,7 +227,10 @@ def _forms(call: _Call, around: Surroundings, *, is_kernel: bool) -> Iterator[Ca
         # A loop would stack the call's own result beside its transposed or reshaped copy.
         is_rearranged = list(order) != sorted(order) or len(order) != len(y.shape)
         extra += y.bytes * (is_rearranged and around.context.keeper is Keeper.STACK)
-        yield make(save="output", keeps=(y,), extra=extra, working=working)
+        # For a unit's mask, XLA stores the gate's function in float32 and three arrays of flags.
+        stored = 7 * y.bytes // dtype.itemsize * (call.is_unit and not is_kernel)
+        candidate = make(save="output", keeps=(y,), extra=extra, working=working + stored)
+        yield replace(candidate, moves=candidate.moves + 2 * stored)
         if save:
             return
     is_named = save == "input" or (definition.prefers_output and not call.is_unit)
@@ -248,13 +253,13 @@ def _copied_out(arrays: list[Value]) -> int:
     return 2 * sum(node.output.bytes for node in products & twins) * (len(twins) > 1)
 
 
-def _apart(gate: Value, up: Value, is_split: bool) -> Iterator[Candidate]:
+def _apart(gate: Value, up: Value) -> Iterator[Candidate]:
     """If XLA merged the two matmuls, it would copy their halves out and join their gradients."""
     if twin := neighbours.twin_matmul(gate, up):
         node, side = twin
         shared, own = node.inputs[side], node.inputs[1 - side]
         product = _matmul_apart(tuple(node.params.items()), side)
-        merging_pays = is_split or own.bytes <= _SUMMED_IN_PARTS * own.aval.dtype.itemsize
+        merging_pays = own.bytes <= _SUMMED_IN_PARTS * own.aval.dtype.itemsize
         moves = may_merge(node, own) * (4 * shared.bytes if merging_pays else -2 * up.bytes)
         inputs = {"x": shared, "w": own}
         yield Candidate("matmul", (node.output,), inputs, product, moves=moves, is_local=True)

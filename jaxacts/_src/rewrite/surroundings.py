@@ -47,7 +47,14 @@ _OTHERS = (
 # XLA computes these inside the kernels that read them.
 _FUSED = VIEWS | _SHIFTS | formulas.ELEMENTWISE - {"custom_jvp_call"} | set(_OTHERS.split())
 # XLA gives their results their operands' order in memory.
-_IN_ORDER = VIEWS - {"reshape", "squeeze"} | {"add", "mul", "div", "tanh", "select_n", "convert_element_type"}
+_IN_ORDER = VIEWS - {"reshape", "squeeze"} | {
+    "add",
+    "mul",
+    "div",
+    "tanh",
+    "select_n",
+    "convert_element_type",
+}
 # These only name a body. XLA fuses across their edges.
 _INLINED = frozenset({"jit", "closed_call", "shard_map"})
 KEPT_NAME = "jaxacts_kept"  # Makes the checkpoint that `optimize` gives a loop keep an array.
@@ -75,6 +82,14 @@ def before_views(value: Value) -> Value:
     while node := value.made_by(*VIEWS):
         value = node.inputs[0]
     return value
+
+
+def _is_product(value: Value) -> bool:
+    """Whether it is a matmul's result, perhaps times a number, that nothing else reads."""
+    node = (value := before_views(value)).producer
+    if node and node.name == "mul" and len(node.variables) == 1 and value.only_user:
+        return _is_product(node.variables[0])
+    return bool(value.made_by("dot_general") and value.only_user)
 
 
 class Keeper(Enum):
@@ -181,6 +196,8 @@ class Surroundings:
             inner = graph_of(node.bodies[0]).outputs[node.outputs.index(value)]
             if inner.made_by(*PRODUCTS):
                 return True
+        elif node and node.name == "add" and all(map(_is_product, node.inputs)):
+            return True  # The second matmul adds to the first one's result.
         elif not (is_fused(node.name, node.params) if node else self.context.is_inlined):
             return True
         return self.is_read_from_memory(value)

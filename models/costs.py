@@ -11,6 +11,10 @@ from models.assembled import random_recipe
 from models.model import Step
 
 PROMISED = 1.02  # `optimize` lets neither scratch nor bytes grow by more.
+_UNMERGED = {
+    f"xla_gpu_{kind}_combine_threshold_bytes": 0
+    for kind in ("all_gather", "all_reduce", "reduce_scatter")
+}
 
 
 class Cost(NamedTuple):
@@ -52,4 +56,9 @@ def outcome(seed: int, platform: str = "cuda") -> Outcome:
             return Outcome()
     before, after = (cost(each, **recipe.xla_options) for each in (step, optimized))
     scratch = after.scratch / before.scratch if before.scratch else 1 + after.scratch
-    return Outcome(scratch, after.moved / before.moved, after.collectives - before.collectives)
+    moved = after.moved / before.moved
+    if after.collectives > before.collectives:  # XLA merges those that happen to be ready together.
+        before, after = (
+            cost(each, **recipe.xla_options, **_UNMERGED) for each in (step, optimized)
+        )
+    return Outcome(scratch, moved, after.collectives - before.collectives)

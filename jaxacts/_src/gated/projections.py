@@ -16,7 +16,7 @@ def kept_apart(product: Callable[..., Array]) -> Callable[..., Array]:
 
     def apart(x: Array, weights: Array, *args: Any, **keywords: Any) -> Array:
         def hidden(x: Array, weights: Array) -> Array:
-            return product(_unshared(x), weights, *args, **keywords)
+            return product(jaxacts_unshared(x), weights, *args, **keywords)
 
         # Only the barrier is repeated. If its result were kept, scan would store x twice.
         return jax.checkpoint(hidden, prevent_cse=False)(x, weights)
@@ -25,9 +25,9 @@ def kept_apart(product: Callable[..., Array]) -> Callable[..., Array]:
 
 
 @jax.custom_jvp
-def _unshared(x: Array) -> Array:
+def jaxacts_unshared(x: Array) -> Array:
     return jax.lax.optimization_barrier(x)
 
 
 # A barrier on the cotangent would keep XLA from adding x's two gradients before an all-reduce.
-_unshared.defjvp(lambda primals, tangents: (_unshared(*primals), tangents[0]))
+jaxacts_unshared.defjvp(lambda primals, tangents: (jaxacts_unshared(*primals), tangents[0]))

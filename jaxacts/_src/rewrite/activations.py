@@ -202,8 +202,8 @@ def _forms(call: _Call, around: Surroundings, *, is_kernel: bool) -> Iterator[Ca
         # It cannot read an array that lies in another order without a copy.
         moves = sum(4 * each.bytes for each in arrays[1:] if around.memory_order(each) != order)
     else:
-        # It packs its mask in a pass of its own, and XLA joins the gradients of slices in another.
-        moves = size + 2 * sum(x.bytes for x in arrays if is_slice(x))
+        # It packs its mask in a pass of its own, and XLA joins or pads gradients in another.
+        moves = size + 2 * sum(x.bytes for x in arrays if is_slice(x) or around.is_padded(x))
     make = partial(
         Candidate,
         *(found, (y,), inputs, compute, call.name, call.keywords),
@@ -247,8 +247,9 @@ def _copied_out(arrays: list[Value]) -> int:
     """The bytes that it takes to part these from a matmul that XLA has merged with theirs."""
     results = (neighbours.operand(x, narrow=True, takes_bias=True).x for x in arrays)
     products = set(filter(None, map(neighbours.matmul_behind, results)))
-    # Twins read one computed array. Those that share only weights mostly run in turn.
-    users = (user for node in products for x in node.inputs if x.producer for user in x.users)
+    # Those that share only weights, which are given and have few axes, mostly run in turn.
+    shared = (x for node in products for x in node.inputs if x.producer or len(x.shape) > 2)
+    users = (user for x in shared for user in x.users)
     twins = {node for node in (*products, *users) if node.name in MATMULS and may_merge(node)}
     return 2 * sum(node.output.bytes for node in products & twins) * (len(twins) > 1)
 
@@ -258,9 +259,11 @@ def _apart(gate: Value, up: Value) -> Iterator[Candidate]:
     if twin := neighbours.twin_matmul(gate, up):
         node, side = twin
         shared, own = node.inputs[side], node.inputs[1 - side]
+        if not may_merge(node, own):
+            return
         product = _matmul_apart(tuple(node.params.items()), side)
         merging_pays = own.bytes <= _SUMMED_IN_PARTS * own.aval.dtype.itemsize
-        moves = may_merge(node, own) * (4 * shared.bytes if merging_pays else -2 * up.bytes)
+        moves = 4 * shared.bytes if merging_pays else -2 * up.bytes
         inputs = {"x": shared, "w": own}
         yield Candidate("matmul", (node.output,), inputs, product, moves=moves, is_local=True)
 

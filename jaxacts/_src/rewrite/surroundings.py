@@ -178,6 +178,8 @@ class Surroundings:
             return not (is_split or any(operands[0].sharding.spec[a] for a in params["axes"]))
         if name == "name":
             return params["name"] not in (KEPT_NAME, INT8_NAME)
+        if name == "custom_jvp_call" and internals.function_name(params) == "jaxacts_unshared":
+            return True
         if name == "jaxacts_forward":
             return params["op"].implementation.is_recomputed
         if name == "convert_element_type" and (dtype := params["new_dtype"]) != np.bool_:

@@ -188,6 +188,102 @@ def test_a_loop_stacks_nothing_that_is_cheap_to_compute(function):
     )
 
 
+def _with_adapter(x, v, w):
+    return jnp.sin(x @ v + 2 * (x @ v[:, :8]) @ v[:8]) @ w
+
+
+def _with_float32_sums(x, v, w):
+    return jnp.sin(jnp.dot(x, v, preferred_element_type="float32").astype(x.dtype)) @ w
+
+
+with_dots_saved = partial(jax.checkpoint, policy=jax.checkpoint_policies.dots_saveable)
+
+
+@pytest.mark.parametrize("block", [_with_adapter, _with_float32_sums])
+@pytest.mark.parametrize("policy", [lambda block: block, with_dots_saved], ids=["ours", "theirs"])
+def test_a_checkpoint_keeps_a_sum_or_a_cast_in_place_of_its_matmuls(block, policy):
+    function = scanned(policy(block))
+    ours, theirs = (
+        kept_bytes(f, *ARGUMENTS)
+        for f in (jaxacts.optimize(function), scanned(with_dots_saved(block)))
+    )
+    assert theirs - ours == 8 * HIDDEN_BYTES
+    (place,) = jaxacts.explain(function, *ARGUMENTS)
+    assert place.file == __file__
+    np.testing.assert_allclose(place.frees, kept_bytes(function, *ARGUMENTS) - ours, rtol=0.15)
+    x, v, w = normal((8, 8), (8, 16), (16, 8), dtype="bfloat16")
+    assert_same_results(scanned(policy(block), 2), x, v / 8, w / 8, tolerance=2e-2)
+
+
+def _attention(x, v, w):
+    scores = jnp.tanh(x @ v).astype("float32")
+    p = jax.nn.softmax(scores, where=np.arange(scores.shape[-1]) > 0).astype(x.dtype)
+    return _dropout(p) @ w
+
+
+@pytest.mark.parametrize("devices", [1, 2])
+def test_a_loop_stacks_no_float32_softmax(devices):
+    function, mesh = scanned(_attention), jax.sharding.AbstractMesh((devices,), ("x",))
+    with jax.softmax_custom_jvp(True), jax.sharding.use_abstract_mesh(mesh):
+        by_hand = kept_bytes(scanned(with_dots_saved(_attention)), *ARGUMENTS)
+        assert kept_bytes(jaxacts.optimize(function), *ARGUMENTS) < 1.01 * by_hand
+
+
+def test_a_repeated_softmax_has_the_same_derivatives(monkeypatch):
+    monkeypatch.setattr(Plan, "_objection", lambda _, o, __: "no" * (not o.candidate.is_repeated))
+    function, arguments = scanned(_attention, 2), normal((8, 4), (4, 16), (16, 4))
+
+    def curvature(f):  # The jit hides the second differentiation from `optimize`.
+        slope = jax.jit(jax.grad(lambda x: jnp.sin(f(x, *arguments[1:])).sum()))
+        return jax.jvp(slope, arguments[:1], arguments[:1])
+
+    with jax.softmax_custom_jvp(True):
+        assert replacements(function, *arguments)[0].startswith("softmax(x, where")
+        ours, theirs = curvature(jaxacts.optimize(function)), curvature(function)
+    np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+def _printing(x):
+    jax.debug.callback(lambda _: None, x[0, 0])
+    return x
+
+
+APART = {
+    "a checkpoint": jax.checkpoint(lambda x: x @ (x.T @ x) / len(x)),
+    "a checkpoint in a jit": jax.jit(lambda x: jax.checkpoint(lambda x: x @ (x.T @ x))(x) / len(x)),
+    "an effect": _printing,
+}
+
+
+@pytest.mark.usefixtures("defaults")
+@pytest.mark.parametrize("other", APART.values(), ids=APART)
+def test_a_loops_checkpoint_goes_around_what_it_would_change(other):
+    def block(x, v, w):
+        v, w = v.astype(x.dtype), w.astype(x.dtype)
+        return _dropout(jax.nn.gelu(other(jnp.tanh(x)) @ v)) @ w
+
+    def step(function):
+        return str(jax.make_jaxpr(jax.grad(lambda *a: function(*a).sum(), (0, 1, 2)))(*arguments))
+
+    arguments = ARGUMENTS[0], *(array(*each.shape, dtype="float32") for each in ARGUMENTS[1:])
+    ours, theirs = jaxacts.optimize(scanned(block)), scanned(block)
+    assert kept_bytes(ours, *arguments) < 0.4 * kept_bytes(theirs, *arguments)
+    for name in ("dot_general", "debug_callback"):
+        assert step(ours).count(name) == step(theirs).count(name)
+    x, v, w = normal((8, 4), (4, 16), (16, 4))
+    assert_same_results(scanned(block, 2), x, v / 4, w / 4)
+
+
+def test_a_loop_inside_a_loop_stacks_nothing_in_its_second_run():
+    def function(x, v, w):
+        inner = scanned(between_products(lambda x: _dropout(jax.nn.gelu(x))), trips=3)
+        return scanned(lambda *a: jnp.sin(jnp.sin(inner(*a))), trips=2)(x, v, w).sum()
+
+    step = jax.make_jaxpr(jax.grad(jaxacts.optimize(function), (0, 1, 2)))(*ARGUMENTS)
+    stacking = r"bf16\[3,4096,1024\][^=\n]*(\n[^=\n]*)?= scan"
+    assert len(re.findall(stacking, str(step))) == 1
+
+
 def test_a_loops_checkpoint_casts_shared_weights_only_once():
     def function(x, v, w):
         def cell(h, _):

@@ -11,10 +11,11 @@ from jax import P
 
 import jaxacts
 from inspection import h100
+from inspection.traffic import exchanged
 from models import MODELS, blocks
 from models.assembled import Recipe
 from models.costs import PROMISED, cost, outcome
-from models.model import array, mean_square
+from models.model import Step, array, mean_square
 from tests.rewrite.programs import between_products, replacements
 
 pytestmark = pytest.mark.slow
@@ -80,6 +81,32 @@ def test_nothing_is_gathered_even_if_the_mesh_cannot_be_seen(name):
     assert collectives(jaxacts.optimize(function)) <= collectives(function)
 
 
+@pytest.mark.parametrize("block", [blocks.gated, blocks.attention])
+@pytest.mark.usefixtures("whatever_the_cost")
+def test_sequence_parallelism_gains_no_exchange(block):
+    sizes = {"width": 512, "hidden": 2048, "length": 1024, "norm": True}
+    recipe = dataclasses.replace(
+        SMALL, blocks=(block,), sharding="fsdp", splits_sequence=True, **sizes
+    )
+    steps = recipe.step(), recipe.step().optimized()
+    before, after = (each.lower().compile(h100.UNPOLISHED | SMALL.xla_options) for each in steps)
+    assert "jaxacts_" in after.as_text() and exchanged(after) <= exchanged(before)
+
+
+def test_a_masked_softmax_follows_the_layout_of_grouped_scores():
+    def loss(layers, h):
+        for w in layers:
+            q, k = (h @ w).reshape(4, 512, 2, 4, 64), (h @ w[:, :128]).reshape(4, 512, 2, 64)
+            scores = jnp.einsum("btkgd,bskd->bkgts", q, k).astype("float32")
+            p = jax.nn.softmax(jnp.where(jnp.tri(512, dtype=bool), scores, -1e30)).astype(h.dtype)
+            h += jnp.einsum("bkgts,bskd->btkgd", p, k).reshape(h.shape)
+        return mean_square(h)
+
+    step = Step(loss, ([array(512, 512)] * 2, array(4, 512, 512)))
+    before, after = cost(step), cost(step.optimized())
+    assert after.scratch < before.scratch and after.moved <= PROMISED * before.moved
+
+
 @pytest.mark.parametrize("seed", [0, 4])
 def test_a_random_model_is_no_worse(seed):
     ratios = outcome(seed)
@@ -91,6 +118,7 @@ MISLEADING = {
     "merged ragged matmuls": 1058,
     "a gate that is half of a merged matmul": 1158,
     "a scanned split along a sharded axis": 1178,
+    "twin matmuls of the model's input": 308,
 }
 
 

@@ -53,7 +53,7 @@ class Ledger:
         self._around = around
         self._keeper, self._trips = around.context.keeper, around.context.trips
         self._recomputed: dict[Value, bool] = {}
-        self.held = set(self._worth_holding() if self._keeper is Keeper.RECOMPUTE else ())
+        self.held = set(self._worth_holding() if around.context.holds else ())
         self.readers: Counter[Value] = Counter()
         costs, nodes = [Cost()], around.graph.nodes
         costs += self._count((v for node in nodes for v in self._needs(node)), 1, self.readers)
@@ -78,19 +78,22 @@ class Ledger:
         return node.variables
 
     def _worth_holding(self) -> Iterator[Node]:
-        """What a loop's checkpoint keeps although it could compute it again."""
-        around = self._around
+        """What the checkpoint should keep although it would compute it again."""
+        around, is_ours = self._around, self._keeper is Keeper.RECOMPUTE
         # For each array, the bytes that are kept for its sake alone.
         behind = {value: value.bytes for value, known in around.inputs.items() if known.is_carried}
         for node in around.graph.nodes:
-            if node.rule or not around.recomputes(node):
+            if (node.rule or not around.recomputes(node)) if is_ours else around.is_saved(node):
                 behind.update((v, v.bytes) for v in node.outputs if v in around.varying)
             elif len(node.outputs) != 1 or not (y := node.output).is_supported:
                 continue
             elif y not in around.varying:  # Such as weights in 16 bits, which all trips share.
-                if any(n.name in PRODUCTS and n.output in around.varying for n in y.users):
+                if is_ours and any(
+                    n.name in PRODUCTS and n.output in around.varying for n in y.users
+                ):
                     yield node
-            else:  # A sum of two matmuls takes less than they do, and so does a cast to 16 bits.
+            elif is_ours or is_fused(node.name, node.params):
+                # A sum of two matmuls takes less than they do, and so does a cast to 16 bits.
                 needs = self._needs(node)
                 size = sum(behind.get(v, 0) for v in node.inputs if v.only_user and v not in needs)
                 behind[y] = 0 if y in needs else min(size, y.bytes)
@@ -105,11 +108,13 @@ class Ledger:
     def _would_recompute(self, value: Value) -> bool:
         if (node := value.producer) is None or self._keeper is Keeper.STACK:
             return False
+        if node in self.held:
+            return False
         if self._keeper is Keeper.POLICY:
             return not self._around.is_saved(node)
         if self._keeper is Keeper.RECOMPUTE:
-            is_kept = node in self.held or (node.rule is not None and value in node.rule.outputs)
-            return not is_kept and self._around.recomputes(node)
+            is_kept_by_rule = node.rule is not None and value in node.rule.outputs
+            return not is_kept_by_rule and self._around.recomputes(node)
         # On 16-bit data XLA will not repeat a tanh, nor a silu or an exact gelu behind a reshape.
         if node.name == "tanh" and any(map(_is_narrow, self._sources(node.inputs))):
             return False

@@ -39,6 +39,8 @@ def _enter(outer: Plan, node: Node, arguments: list[Any]) -> list[Any]:
         return list(internals.shard_map_like(node.params, lambda *a: tuple(body(a)))(*arguments))
     if node.name == "checkpoint" and plans[0].rounds and not plans[0].around.context.keeps_nothing:
         equation = internals.also_saving(equation, INT8_NAME)
+    if node.name == "checkpoint" and plans[0].around.context.holds:
+        equation = internals.also_saving(equation, KEPT_NAME)
     bodies = map(partial(_rewritten, is_lean=is_lean), node.bodies, plans)
     return internals.bind(equation, arguments, list(bodies))
 

@@ -21,6 +21,11 @@ _OWN = os.path.dirname(os.path.dirname(__file__))
 # Each column's title and greatest width. With the gaps, a line has at most 120 characters.
 _COLUMNS = {"Place": 22, "Times": 5, "Found": 22, "Becomes": 41, "Frees": 9, "Moves": 11}
 
+_CHECKPOINTS = {
+    "scan": ("checkpoint(body)", "it would stack what is cheap to compute again"),
+    "checkpoint": ("the same, keeping sums and casts", "they are smaller than what it would keep"),
+}
+
 
 class Place(NamedTuple):
     """One function that was found, and what becomes of it. Its figures are estimates."""
@@ -136,14 +141,17 @@ def _places(plan: Plan, plain: Plan) -> Iterator[tuple[list[Any], Place]]:
             for pair in zip(plans, others, strict=True)
             for keys, p in _places(*pair)
         ]
-        if node.name == "scan" and plan.checkpoints(node):
+        is_leaner = plan.checkpoints(node) if node.name == "scan" else plans[0].around.context.holds
+        if node.name in _CHECKPOINTS and is_leaner:
             # It is credited with what the places inside it leave over.
             new, old = plans[0].cost, others[0].original
             frees = old.peak - new.peak - sum(place.frees for _, place in rows)
             moves = new.moved - old.moved - sum(place.moves for _, place in rows)
-            start = *location(node), "scan", f"{node.params['length']} trips"
-            reason = "it would stack what is cheap to compute again"
-            rows.append(([node], Place(*start, "checkpoint(body)", reason, frees, moves)))
+            trips = f"{node.params['length']} trips" if node.name == "scan" else ""
+            # A checkpoint that JAX itself calls has no line of the user's.
+            where = location(node if trips else plans[0].graph.nodes[-1])
+            place = Place(*where, node.name, trips, *_CHECKPOINTS[node.name], frees, moves)
+            rows.append(([node], place))
         entries.append((node, rows))
     for _, rows in sorted(entries, key=lambda entry: entry[0].index):
         yield from rows

@@ -41,9 +41,10 @@ class Plan:
         self.replacements += (o.replacement for o in self.refused if o.replacement.only_on_cpu)
         self.inner = {node: self._plans(node) for node in graph.nodes if node.bodies}
         plans = [plan for plans in self.inner.values() for plan in plans]
-        costs = [*(option.cost for option in self.chosen), *(plan.cost for plan in plans)]
-        self.cost: Cost = total([self.ledger.cost, *costs])
-        self.changes: bool = bool(self.replacements) or any(map(self.changes_body, self.inner))
+        self.own_cost = total([self.ledger.cost, *(option.cost for option in self.chosen)])
+        self.cost: Cost = total([self.own_cost, *(plan.cost for plan in plans)])
+        is_changed = bool(self.replacements or self.ledger.held)
+        self.changes: bool = is_changed or any(map(self.changes_body, self.inner))
         self.is_empty: bool = (
             not (self.changes or self.refused)
             and not any(node.is_jaxacts for node in graph.nodes)
@@ -173,17 +174,19 @@ class Plan:
         return "a call would move more bytes" if is_dear else ""
 
     def _plans(self, node: Node) -> list["Plan"]:
+        """With a loop's checkpoint, or a better choice of what the user's keeps, if that pays."""
         plans = self.plain_plans(node)
         (first, *_), context = plans, plans[0].around.context
         if node.name == "scan" and context.keeper is Keeper.STACK:
-            other = _plan(first.graph, context._replace(keeper=Keeper.RECOMPUTE))
-            old, new = first.original, other.cost
-            if (
-                new.moved <= (1 + _TOLERANCE) * old.moved
-                and old.score - new.score > _CLEAR_GAIN * old.peak > 0
-            ):
-                return [other]
-        return plans
+            context = context._replace(keeper=Keeper.RECOMPUTE)
+        elif node.name != "checkpoint" or context.policy is None or context.keeps_nothing:
+            return plans
+        other = _plan(first.graph, context._replace(holds=True))
+        old, new = first.original, other.cost
+        is_clear = old.score - new.score > _CLEAR_GAIN * old.peak > 0
+        # A loop around another, or around a checkpoint, may have nothing of its own to gain.
+        is_clear &= node.name != "scan" or other.own_cost.kept < first.ledger.cost.kept
+        return [other] if is_clear and new.moved <= (1 + _TOLERANCE) * old.moved else plans
 
     def plain_plans(self, node: Node) -> list["Plan"]:
         """For the node's bodies, with no checkpoint added."""

@@ -46,18 +46,11 @@ _OTHERS = (
 )
 # XLA computes these inside the kernels that read them.
 _FUSED = VIEWS | _SHIFTS | formulas.ELEMENTWISE - {"custom_jvp_call"} | set(_OTHERS.split())
-# XLA gives their results their operands' order in memory.
-_IN_ORDER = VIEWS - {"reshape", "squeeze"} | {
-    "add",
-    "mul",
-    "div",
-    "tanh",
-    "select_n",
-    "convert_element_type",
-}
+# Fused with these, a product is written in its own order, and their results follow that.
+_IN_ORDER = frozenset({"add", "mul", "div", "tanh", "select_n", "convert_element_type"})
 # These only name a body. XLA fuses across their edges.
 _INLINED = frozenset({"jit", "closed_call", "shard_map"})
-KEPT_NAME = "jaxacts_kept"  # Makes the checkpoint that `optimize` gives a loop keep an array.
+KEPT_NAME = "jaxacts_kept"  # Makes a checkpoint keep an array.
 _USUAL_TRIPS = 8  # For a loop whose length is not known.
 
 
@@ -129,6 +122,7 @@ class Context(NamedTuple):
     trips: int = 1
     is_inlined: bool = False
     policy: Any = None  # That of the user's innermost checkpoint.
+    holds: bool = False  # Whether the checkpoint around it keeps what has `KEPT_NAME`.
     keeps_nothing: bool = False  # Whether all of the user's checkpoints recompute everything.
 
 
@@ -224,7 +218,8 @@ class Surroundings:
     def memory_order(self, value: Value, last: int | None = -1) -> tuple[int, ...]:
         """An order of the axes that the array's product can write: its own, or with this `last`."""
         own = places = tuple(range(len(value.shape)))
-        while (node := value.made_by(*_IN_ORDER)) and len(value.shape) == len(own):
+        passed = VIEWS - {"reshape", "squeeze"} | (_IN_ORDER if last is None else set())
+        while (node := value.made_by(*passed)) and len(value.shape) == len(own):
             if node.name == "transpose":
                 places = tuple(places[node.params["permutation"].index(axis)] for axis in own)
             value = max(node.inputs, key=lambda v: (v in self.moving, len(View.of(v).spans)))
@@ -287,7 +282,7 @@ class Surroundings:
                 keeps_nothing = policy in (None, jax.checkpoint_policies.nothing_saveable)
                 keeps_nothing &= context.keeper is not Keeper.POLICY or context.keeps_nothing
                 context = context._replace(
-                    keeper=Keeper.POLICY, policy=policy, keeps_nothing=keeps_nothing
+                    keeper=Keeper.POLICY, policy=policy, holds=False, keeps_nothing=keeps_nothing
                 )
                 if node.params is not node.equation.params:  # jax_remat3 sees no rule's names.
                     context = context._replace(policy=None)

@@ -18,6 +18,7 @@ IN_THE_MANUAL = [
     "decoder-full",
     "decoder-plain",
     "decoder-plain-mesh",
+    "lora-dots",
     "dit",
     "inference",
 ]

@@ -137,7 +137,7 @@ class Recipe:
 def _model(title: str, *parts: Block, **settings: Any) -> Model:
     tiny = dict(layers=2, batch=2, length=8, width=16, hidden=32, classes=8, sharding=None)
     recipe = Recipe(parts, **settings)
-    has_checkpoint = recipe.scan and recipe.is_training
+    has_checkpoint = recipe.scan and recipe.is_training and not recipe.remat
     return Model(
         title,
         lambda **changes: dataclasses.replace(recipe, **changes).step(),
@@ -159,6 +159,12 @@ MODELS = {
     "lora": _scanned(
         "Twelve scanned SwiGLUs with LoRA", partial(gated, form="low rank"), only_adapters=True
     ),
+    "lora-dots": _scanned(
+        "Twelve scanned SwiGLUs with LoRA, under a policy that keeps all matmuls",
+        partial(gated, form="low rank"),
+        only_adapters=True,
+        remat="all dots",
+    ),
     "gpt-oss": _scanned(
         "Twelve scanned units of gpt-oss",
         partial(gated, activation="clamped", bias=True, form="interleaved"),
@@ -174,6 +180,12 @@ MODELS = {
         length=256,
         width=1152,
         hidden=4608,
+    ),
+    "sequence": _scanned(
+        "Twelve scanned attentions with a float32 softmax, with FSDP and sequence parallelism",
+        partial(attention, form="cast"),
+        sharding="fsdp",
+        splits_sequence=True,
     ),
     "attention": _model(
         "Four blocks with `jax.nn.dot_product_attention`", attention, mlp, layers=4

@@ -202,8 +202,8 @@ def _forms(call: _Call, around: Surroundings, *, is_kernel: bool) -> Iterator[Ca
         # It cannot read an array that lies in another order without a copy.
         moves = sum(4 * each.bytes for each in arrays[1:] if around.memory_order(each) != order)
     else:
-        # It packs its mask in a pass of its own, and XLA joins or pads gradients in another.
-        moves = size + 2 * sum(x.bytes for x in arrays if is_slice(x) or around.is_padded(x))
+        # It packs its mask in a pass of its own, and XLA joins the gradients of slices in another.
+        moves = size + 2 * sum(x.bytes for x in arrays if is_slice(x))
     make = partial(
         Candidate,
         *(found, (y,), inputs, compute, call.name, call.keywords),
@@ -235,7 +235,10 @@ def _forms(call: _Call, around: Surroundings, *, is_kernel: bool) -> Iterator[Ca
             return
     is_named = save == "input" or (definition.prefers_output and not call.is_unit)
     # XLA writes a gradient over a cotangent, which our calls do only from the output.
-    yield make(save="input" if is_named else None, keeps=tuple(inputs.values()), working=size)
+    candidate = make(save="input" if is_named else None, keeps=tuple(inputs.values()), working=size)
+    # The reference's backward pass has a barrier, across which XLA cannot keep its padding.
+    padded = sum(x.bytes for x in arrays if around.is_padded(x) and not is_kernel)
+    yield replace(candidate, moves=candidate.moves + 2 * padded)
 
 
 def _can_pack(x: Value, y: Value, axis: int, around: Surroundings) -> bool:
@@ -259,11 +262,9 @@ def _apart(gate: Value, up: Value) -> Iterator[Candidate]:
     if twin := neighbours.twin_matmul(gate, up):
         node, side = twin
         shared, own = node.inputs[side], node.inputs[1 - side]
-        if not may_merge(node, own):
-            return
         product = _matmul_apart(tuple(node.params.items()), side)
         merging_pays = own.bytes <= _SUMMED_IN_PARTS * own.aval.dtype.itemsize
-        moves = 4 * shared.bytes if merging_pays else -2 * up.bytes
+        moves = may_merge(node, own) * (4 * shared.bytes if merging_pays else -2 * up.bytes)
         inputs = {"x": shared, "w": own}
         yield Candidate("matmul", (node.output,), inputs, product, moves=moves, is_local=True)
 

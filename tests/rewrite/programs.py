@@ -137,6 +137,24 @@ def between_products(activation):
     return lambda x, first, second: activation(x @ first) @ second
 
 
+def kept_bytes(function, *arguments):
+    """What JAX hands from the forward pass to the backward pass."""
+    kept = jax.tree.leaves(jax.eval_shape(lambda *a: jax.vjp(function, *a)[1], *arguments))
+    return sum(each.size * each.dtype.itemsize for each in kept)
+
+
+def scanned(block, trips=8):
+    def function(x, *weights):
+        stacked = [jnp.stack([w] * trips) for w in weights]
+        return lax.scan(lambda h, w: (h + block(h, *w), None), x, stacked)[0]
+
+    return function
+
+
+def dropout(x):
+    return jnp.where(jax.random.bernoulli(jax.random.key(0), 0.5, x.shape), 2 * x, 0)
+
+
 def replacements(function, *args):
     return [place.replacement for place in jaxacts.explain(function, *args) if place.replacement]
 

@@ -10,41 +10,28 @@ import numpy as np
 import optax
 import pytest
 from jax import lax
-from jax.experimental import io_callback
 
 import jaxacts
 from inspection import h100
 from jaxacts._src.rewrite import candidates
-from jaxacts._src.rewrite.graph import trace
 from jaxacts._src.rewrite.plan import Plan
-from jaxacts._src.rewrite.surroundings import Context, Surroundings
 from models import MODELS, Step
 from models.costs import program
 from models.model import array
-from tests.rewrite.programs import assert_same_results, between_products, normal, replacements
+from tests.rewrite.programs import (
+    assert_same_results,
+    between_products,
+    dropout,
+    kept_bytes,
+    normal,
+    replacements,
+    scanned,
+)
 
 TOKENS, WIDTH, HIDDEN = 4096, 256, 1024
 ARGUMENTS = array(TOKENS, WIDTH), array(WIDTH, HIDDEN), array(HIDDEN, WIDTH)
 HIDDEN_BYTES = 2 * TOKENS * HIDDEN
 gelu_block = between_products(jax.nn.gelu)
-
-
-def kept_bytes(function, *arguments):
-    """What JAX hands from the forward pass to the backward pass."""
-    kept = jax.tree.leaves(jax.eval_shape(lambda *a: jax.vjp(function, *a)[1], *arguments))
-    return sum(each.size * each.dtype.itemsize for each in kept)
-
-
-def scanned(block, trips=8):
-    def function(x, *weights):
-        stacked = [jnp.stack([w] * trips) for w in weights]
-        return lax.scan(lambda h, w: (h + block(h, *w), None), x, stacked)[0]
-
-    return function
-
-
-def _dropout(x):
-    return jnp.where(jax.random.bernoulli(jax.random.key(0), 0.5, x.shape), 2 * x, 0)
 
 
 @jax.custom_vjp
@@ -71,7 +58,7 @@ CHOICES = {
     "tanh, which keeps its output anyway": (between_products(jnp.tanh), []),
     "after a norm": (between_products(lambda x: jax.nn.silu(jax.nn.standardize(x))), []),
     "before dropout": (
-        between_products(lambda x: _dropout(jax.nn.gelu(x))),
+        between_products(lambda x: dropout(jax.nn.gelu(x))),
         ['gelu(x, save="output", implementation="reference")'],
     ),
     "before frozen weights": (lambda x, v, w: jax.nn.silu(x @ v) @ lax.stop_gradient(w), []),
@@ -167,192 +154,12 @@ def test_a_loss_stays_where_xla_fuses_it_with_its_neighbours(loss, is_replaced):
     assert bool(replacements(lambda x: loss(x @ x.T), ARGUMENTS[0])) == is_replaced
 
 
-def _lstm(x, w, _):
-    def cell(state, x):
-        i, f, g, o = jnp.split((x + state[0]) @ w, 4, -1)
-        c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
-        return (jax.nn.sigmoid(o) * jnp.tanh(c), c), None
-
-    return lax.scan(cell, (x, x), jnp.stack([x] * 8))[0][0]
-
-
-def _messages(h, v, w):
-    edges = np.arange(8 * len(h)) % len(h)
-    return jax.ops.segment_sum(jnp.concatenate([h[edges]] * 4, -1) @ w, edges[::-1], len(h))
-
-
-@pytest.mark.parametrize("function", [_lstm, scanned(_messages)], ids=["factors", "a gather"])
-def test_a_loop_stacks_nothing_that_is_cheap_to_compute(function):
-    assert kept_bytes(jaxacts.optimize(function), *ARGUMENTS) < 0.7 * kept_bytes(
-        function, *ARGUMENTS
-    )
-
-
-def _with_adapter(x, v, w):
-    return jnp.sin(x @ v + 2 * (x @ v[:, :8]) @ v[:8]) @ w
-
-
-def _with_float32_sums(x, v, w):
-    return jnp.sin(jnp.dot(x, v, preferred_element_type="float32").astype(x.dtype)) @ w
-
-
-with_dots_saved = partial(jax.checkpoint, policy=jax.checkpoint_policies.dots_saveable)
-
-
-@pytest.mark.parametrize("block", [_with_adapter, _with_float32_sums])
-@pytest.mark.parametrize("policy", [lambda block: block, with_dots_saved], ids=["ours", "theirs"])
-def test_a_checkpoint_keeps_a_sum_or_a_cast_in_place_of_its_matmuls(block, policy):
-    function = scanned(policy(block))
-    ours, theirs = (
-        kept_bytes(f, *ARGUMENTS)
-        for f in (jaxacts.optimize(function), scanned(with_dots_saved(block)))
-    )
-    assert theirs - ours == 8 * HIDDEN_BYTES
-    (place,) = jaxacts.explain(function, *ARGUMENTS)
-    assert place.file == __file__
-    np.testing.assert_allclose(place.frees, kept_bytes(function, *ARGUMENTS) - ours, rtol=0.15)
-    x, v, w = normal((8, 8), (8, 16), (16, 8), dtype="bfloat16")
-    assert_same_results(scanned(policy(block), 2), x, v / 8, w / 8, tolerance=2e-2)
-
-
-def _attention(x, v, w):
-    scores = jnp.tanh(x @ v).astype("float32")
-    p = jax.nn.softmax(scores, where=np.arange(scores.shape[-1]) > 0).astype(x.dtype)
-    return _dropout(p) @ w
-
-
-@pytest.mark.parametrize("devices", [1, 2])
-def test_a_loop_stacks_no_float32_softmax(devices):
-    function, mesh = scanned(_attention), jax.sharding.AbstractMesh((devices,), ("x",))
-    with jax.softmax_custom_jvp(True), jax.sharding.use_abstract_mesh(mesh):
-        by_hand = kept_bytes(scanned(with_dots_saved(_attention)), *ARGUMENTS)
-        assert kept_bytes(jaxacts.optimize(function), *ARGUMENTS) < 1.01 * by_hand
-
-
-def test_a_repeated_softmax_has_the_same_derivatives(monkeypatch):
-    monkeypatch.setattr(Plan, "_objection", lambda _, o, __: "no" * (not o.candidate.is_repeated))
-    function, arguments = scanned(_attention, 2), normal((8, 4), (4, 16), (16, 4))
-
-    def curvature(f):  # The jit hides the second differentiation from `optimize`.
-        slope = jax.jit(jax.grad(lambda x: jnp.sin(f(x, *arguments[1:])).sum()))
-        return jax.jvp(slope, arguments[:1], arguments[:1])
-
-    with jax.softmax_custom_jvp(True):
-        assert replacements(function, *arguments)[0].startswith("softmax(x, where")
-        ours, theirs = curvature(jaxacts.optimize(function)), curvature(function)
-    np.testing.assert_allclose(ours, theirs, atol=1e-4)
-
-
-def _printing(x):
-    jax.debug.callback(lambda _: None, x[0, 0])
-    return x
-
-
-APART = {
-    "a checkpoint": jax.checkpoint(lambda x: x @ (x.T @ x) / len(x)),
-    "a checkpoint in a jit": jax.jit(lambda x: jax.checkpoint(lambda x: x @ (x.T @ x))(x) / len(x)),
-    "an effect": _printing,
-}
-
-
-@pytest.mark.usefixtures("defaults")
-@pytest.mark.parametrize("other", APART.values(), ids=APART)
-def test_a_loops_checkpoint_goes_around_what_it_would_change(other):
-    def block(x, v, w):
-        v, w = v.astype(x.dtype), w.astype(x.dtype)
-        return _dropout(jax.nn.gelu(other(jnp.tanh(x)) @ v)) @ w
-
-    def step(function):
-        return str(jax.make_jaxpr(jax.grad(lambda *a: function(*a).sum(), (0, 1, 2)))(*arguments))
-
-    arguments = ARGUMENTS[0], *(array(*each.shape, dtype="float32") for each in ARGUMENTS[1:])
-    ours, theirs = jaxacts.optimize(scanned(block)), scanned(block)
-    assert kept_bytes(ours, *arguments) < 0.4 * kept_bytes(theirs, *arguments)
-    for name in ("dot_general", "debug_callback"):
-        assert step(ours).count(name) == step(theirs).count(name)
-    x, v, w = normal((8, 4), (4, 16), (16, 4))
-    assert_same_results(scanned(block, 2), x, v / 4, w / 4)
-
-
-def test_a_loop_inside_a_loop_stacks_nothing_in_its_second_run():
-    def function(x, v, w):
-        inner = scanned(between_products(lambda x: _dropout(jax.nn.gelu(x))), trips=3)
-        return scanned(lambda *a: jnp.sin(jnp.sin(inner(*a))), trips=2)(x, v, w).sum()
-
-    step = jax.make_jaxpr(jax.grad(jaxacts.optimize(function), (0, 1, 2)))(*ARGUMENTS)
-    stacking = r"bf16\[3,4096,1024\][^=\n]*(\n[^=\n]*)?= scan"
-    assert len(re.findall(stacking, str(step))) == 1
-
-
-def test_a_loops_checkpoint_casts_shared_weights_only_once():
-    def function(x, v, w):
-        def cell(h, _):
-            return _dropout(jax.nn.gelu(h @ v.astype(h.dtype))) @ w.astype(h.dtype), None
-
-        return lax.scan(cell, x, length=8)[0].sum()
-
-    arguments = ARGUMENTS[0], *(array(*each.shape, dtype="float32") for each in ARGUMENTS[1:])
-    assert replacements(function, *arguments) == ["checkpoint(body)"]
-    step = jax.make_jaxpr(jax.grad(jaxacts.optimize(function), (1, 2)))(*arguments)
-    loops = str([each.params["jaxpr"] for each in step.eqns if each.primitive.name == "scan"])
-    assert "dot_general" in loops
-    assert not re.search(r"bf16\[(256,1024|1024,256)\] = convert_element_type", loops)
-
-
-def test_a_loop_gets_no_checkpoint_that_would_refuse_a_rule_s_callback():
-    logged = jax.custom_vjp(lambda x: x)
-    logged.defvjp(lambda x: (x, io_callback(lambda _: None, None, x)), lambda _, dy: (dy,))
-    function = scanned(between_products(lambda x: _dropout(jax.nn.gelu(logged(x)))), trips=2)
-    x, v, w = normal((8, 4), (4, 16), (16, 4))
-    assert_same_results(function, x, v / 4, w / 4)
-
-
 def test_explain_admits_that_a_distillation_moves_more_bytes():
     def loss(x, student, teacher):
         return optax.softmax_cross_entropy(x @ student, jax.nn.softmax(x @ teacher))
 
     (place,) = jaxacts.explain(loss, array(4096, 768), *[array(768, 32_000)] * 2)
     assert place.frees > 0 and place.moves > 0
-
-
-@pytest.mark.parametrize("name", ["pair", "lora", "gpt-oss", "dit"])
-def test_a_scan_keeps_no_more_than_under_dots_saveable(name):
-    plain, by_hand = MODELS[name].step(), MODELS[name].step(MODELS[name].checkpointed)
-
-    def kept(step):
-        return kept_bytes(
-            lambda w, *rest: step.loss(w, *map(lax.stop_gradient, rest)), *step.arguments
-        )
-
-    assert kept(plain.optimized()) <= 1.01 * kept(by_hand)
-
-
-def test_a_loops_checkpoint_covers_what_derivatives_compute():
-    names = "gelu silu mish sigmoid tanh softplus soft_sign elu squareplus hard_silu relu relu6"
-    functions = [
-        *map(vars(jax.nn).get, names.split()),
-        partial(jax.nn.gelu, approximate=False),
-        lax.rsqrt,
-        _dropout,
-    ]
-    on_one_device = Context((), settings=None, devices=1, is_certain=True, may_run_on_cpu=False)
-    for function in functions:
-        graph = trace(lambda x, f=function: jax.jvp(f, (x,), (x,)), ((4,), "float32"))
-        recomputes = Surroundings(graph, on_one_device).recomputes
-        assert [node.name for node in graph.nodes if not recomputes(node)] == []
-
-
-@pytest.mark.usefixtures("defaults")
-def test_a_loops_checkpoint_keeps_its_results_and_repeats_no_matmul():
-    function = scanned(between_products(lambda x: _dropout(jax.nn.gelu(x))), trips=2)
-    x, v, w = normal((8, 4), (4, 16), (16, 4))
-    assert replacements(function, x, v, w) == ["checkpoint(body)"]
-    assert_same_results(function, x, v / 4, w / 4)
-    ours, theirs = (
-        str(jax.make_jaxpr(jax.grad(lambda *a, f=f: f(*a).sum(), (0, 1, 2)))(x, v, w))
-        for f in (jaxacts.optimize(function), function)
-    )
-    assert ours.count("dot_general") == theirs.count("dot_general")
 
 
 @pytest.mark.parametrize("name", ["under scan", "under scan, with a cast"])

@@ -93,13 +93,18 @@ def test_sequence_parallelism_gains_no_exchange(block):
     assert "jaxacts_" in after.as_text() and exchanged(after) <= exchanged(before)
 
 
-def test_a_masked_softmax_follows_the_layout_of_grouped_scores():
+def _grouped_by_hand(q, k, v, is_causal):
+    scores = jnp.einsum("btkgd,bskd->bkgts", q.reshape(4, 512, 2, 4, 64), k).astype("float32")
+    p = jax.nn.softmax(jnp.where(jnp.tri(512, dtype=bool), scores, -1e30)).astype(v.dtype)
+    return jnp.einsum("bkgts,bskd->btkgd", p, v)
+
+
+@pytest.mark.parametrize("attend", [_grouped_by_hand, jax.nn.dot_product_attention])
+def test_a_softmax_follows_the_layout_of_grouped_scores(attend):
     def loss(layers, h):
         for w in layers:
-            q, k = (h @ w).reshape(4, 512, 2, 4, 64), (h @ w[:, :128]).reshape(4, 512, 2, 64)
-            scores = jnp.einsum("btkgd,bskd->bkgts", q, k).astype("float32")
-            p = jax.nn.softmax(jnp.where(jnp.tri(512, dtype=bool), scores, -1e30)).astype(h.dtype)
-            h += jnp.einsum("bkgts,bskd->btkgd", p, k).reshape(h.shape)
+            q, k = (h @ w).reshape(4, 512, 8, 64), (h @ w[:, :128]).reshape(4, 512, 2, 64)
+            h += attend(q, k, k, is_causal=True).reshape(h.shape)
         return mean_square(h)
 
     step = Step(loss, ([array(512, 512)] * 2, array(4, 512, 512)))

@@ -1,5 +1,6 @@
 """Programs whose meaning or accuracy a replacement could change."""
 
+import itertools
 from functools import partial
 
 import jax
@@ -119,3 +120,20 @@ def test_a_loss_makes_no_nan_of_its_own(implementation):
         value, gradient = jax.value_and_grad(optimized)(x)
     np.testing.assert_allclose(value, 2 * np.log(2), rtol=1e-6)
     np.testing.assert_allclose(gradient, 0.5 - np.eye(2), rtol=1e-6)
+
+
+@pytest.mark.usefixtures("whatever_the_cost")
+def test_a_matmul_reads_grouped_probabilities_in_any_order():
+    """All axes but the features have one length, so that a wrong order would still fit."""
+
+    def attention(scores, result):
+        def function(q, k):
+            p = jax.nn.softmax(
+                jnp.tanh(jnp.einsum(f"btkgd,bskd->{scores}", q, k)), scores.index("s")
+            )
+            return jnp.einsum(f"{scores},bskd->{result}", p, k)
+
+        return function, *normal((3, 3, 3, 3, 2), (3, 3, 3, 2))
+
+    orders = itertools.product(["bkgts", "bkstg", "gtbsk"], ["btkgd", "bkgtd", "bkdgt"])
+    assert_all_the_same({each: attention(*each) for each in orders}, save="output")

@@ -181,6 +181,41 @@ def test_a_row_s_weight_of_0_has_a_gradient_beside_a_huge_loss():
     assert_taken_and_the_same({"": (function, *arguments())})
 
 
+def test_a_target_of_0_has_the_gradient_of_optax_s_rule():
+    def function(x, w, b, scale, labels):
+        weights = (b[0] - lax.stop_gradient(b[0]) + (labels > 2))[..., None]
+        targets = one_hot(z := x @ w, labels) * weights
+        return optax.losses.safe_softmax_cross_entropy(z, targets)
+
+    assert_taken_and_the_same({"": (function, *arguments())})
+
+
+def test_smoothed_labels_do_not_overflow_under_a_bias_of_the_lowest_float():
+    def function(z, labels):
+        bias = np.where(ADMITTED, 0, np.finfo(np.float32).min).astype(np.float32)
+        targets = optax.smooth_labels(one_hot(z, labels), 0.1)
+        return optax.softmax_cross_entropy(z + bias, targets)
+
+    assert_taken_and_the_same({"": of_logits(function)})
+
+
+def test_a_rule_may_call_its_own_function():
+    own = jax.custom_vjp(lambda z, targets: optax.softmax_cross_entropy(z, targets))
+    own.defvjp(
+        lambda z, targets: (own(z, targets), softmax(z) - targets),
+        lambda slope, dloss: (2 * dloss[..., None] * slope, None),  # Not the true one.
+    )
+    function, x, *rest = of_logits(lambda z, y: own(z, one_hot(z, y)))
+    assert_taken_and_the_same({"": (function, x, *rest)})
+
+    def second(f):
+        return jax.jit(jax.grad(lambda x: jax.grad(lambda x: jnp.sin(f(x, *rest)).sum())(x).sum()))(
+            x
+        )
+
+    np.testing.assert_allclose(second(jaxacts.optimize(function)), second(function), atol=1e-4)
+
+
 def test_a_temperature_near_1_counts_in_float64(x64):
     def head(x, w, *_):
         return jax.nn.logsumexp(x @ w * (1 + 1e-7), -1)

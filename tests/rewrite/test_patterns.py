@@ -185,7 +185,7 @@ def test_the_softmax_of_jaxs_attention_keeps_16_bit_probabilities(has_rule):
     with jax.softmax_custom_jvp(has_rule):
         kept = jax.eval_shape(lambda *a: jax.vjp(jaxacts.optimize(attention), *a)[1], *arguments)
         assert_same_results(attention, *arguments, tolerance=0.02)
-    squares = [each.dtype for each in jax.tree.leaves(kept) if each.shape[-2:] == (5, 5)]
+    squares = [each.dtype for each in jax.tree.leaves(kept) if each.shape.count(5) == 2]
     assert {dtype.name for dtype in squares} == {"bfloat16"}
 
 

@@ -6,6 +6,8 @@ from typing import Any
 import jax
 from jax import Array
 
+UNSHARED = "jaxacts_unshared"  # The name of the function below, by which `optimize` knows it.
+
 
 def kept_apart(product: Callable[..., Array]) -> Callable[..., Array]:
     """`product(x, weights, ...)`, but XLA cannot see that another matmul has the same x.

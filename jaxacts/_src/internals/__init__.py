@@ -237,7 +237,7 @@ def is_plain_jit(equation: core.JaxprEqn) -> bool:
     )
 
 
-def has_side_effects(equation: core.JaxprEqn) -> bool:
+def has_side_effects(equation: core.JaxprEqn | core.ClosedJaxpr) -> bool:
     """A collective only notes that it uses a mesh axis."""
     return any(type(effect).__name__ != "NamedAxisEffect" for effect in equation.effects)
 

@@ -17,7 +17,7 @@ USUAL_SHARDS = 8  # The GPUs of one machine, over which tensor parallelism split
 
 
 def partitions(aval: ShapedArray) -> tuple[Any, ...]:
-    return tuple(aval.sharding.spec.update(reduced=frozenset(), unreduced=frozenset()))
+    return tuple(aval.sharding.spec.partitions)
 
 
 def explicit_shards(aval: ShapedArray, axis: int) -> int:

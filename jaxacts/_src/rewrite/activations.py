@@ -211,7 +211,7 @@ def _forms(call: _Call, around: Surroundings, *, is_kernel: bool) -> Iterator[Ca
         is_unfused_on_cpu=definition.is_self_gated,
         is_local=True,
         companions=twins,
-        moves=moves + (0 if twins else _copied_out(arrays)),
+        moves=moves + (0 if twins else _copied_out(arrays, around)),
     )
 
     assert y.producer is not None
@@ -246,14 +246,16 @@ def _can_pack(x: Value, y: Value, axis: int, around: Surroundings) -> bool:
     return around.can_pack_bits(y, min(axis - (len(x.shape) - len(y.shape)), len(y.shape) - 1))
 
 
-def _copied_out(arrays: list[Value]) -> int:
+def _copied_out(arrays: list[Value], around: Surroundings) -> int:
     """The bytes that it takes to part these from a matmul that XLA has merged with theirs."""
     results = (neighbours.operand(x, narrow=True, takes_bias=True).x for x in arrays)
-    products = set(filter(None, map(neighbours.matmul_behind, results)))
+    terms = (term for x in results for term in getattr(x.made_by("add"), "inputs", [x]))
+    products = set(filter(None, map(neighbours.matmul_behind, terms)))
     # Those that share only weights, which are given and have few axes, mostly run in turn.
     shared = (x for node in products for x in node.inputs if x.producer or len(x.shape) > 2)
     users = (user for x in shared for user in x.users)
-    twins = {node for node in (*products, *users) if node.name in MATMULS and may_merge(node)}
+    matmuls = (node for node in (*products, *users) if node.name in MATMULS)
+    twins = {node for node in matmuls if may_merge(node, devices=around.devices(node.output))}
     return 2 * sum(node.output.bytes for node in products & twins) * (len(twins) > 1)
 
 

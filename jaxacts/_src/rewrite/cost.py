@@ -77,13 +77,20 @@ class Ledger:
             return [value for value in node.inputs[1:] if value.constant is None]
         return node.variables
 
+    def _is_kept_anyway(self, node: Node) -> bool:
+        """By a checkpoint's policy. JAX's rule for a softmax keeps the result."""
+        if self._keeper is Keeper.POLICY:
+            return self._around.is_saved(node)
+        whole = node.rule if node.rule and node.output in node.rule.outputs else node
+        return not self._around.recomputes(whole)
+
     def _worth_holding(self) -> Iterator[Node]:
         """What the checkpoint should keep although it would compute it again."""
         around, is_ours = self._around, self._keeper is Keeper.RECOMPUTE
         # For each array, the bytes that are kept for its sake alone.
         behind = {value: value.bytes for value, known in around.inputs.items() if known.is_carried}
         for node in around.graph.nodes:
-            if (node.rule or not around.recomputes(node)) if is_ours else around.is_saved(node):
+            if self._is_kept_anyway(node):
                 behind.update((v, v.bytes) for v in node.outputs if v in around.varying)
             elif len(node.outputs) != 1 or not (y := node.output).is_supported:
                 continue
@@ -108,13 +115,8 @@ class Ledger:
     def _would_recompute(self, value: Value) -> bool:
         if (node := value.producer) is None or self._keeper is Keeper.STACK:
             return False
-        if node in self.held:
-            return False
-        if self._keeper is Keeper.POLICY:
-            return not self._around.is_saved(node)
-        if self._keeper is Keeper.RECOMPUTE:
-            is_kept_by_rule = node.rule is not None and value in node.rule.outputs
-            return not is_kept_by_rule and self._around.recomputes(node)
+        if self._keeper is not Keeper.XLA:
+            return not (node in self.held or self._is_kept_anyway(node))
         # On 16-bit data XLA will not repeat a tanh, nor a silu or an exact gelu behind a reshape.
         if node.name == "tanh" and any(map(_is_narrow, self._sources(node.inputs))):
             return False
@@ -270,10 +272,10 @@ def _is_self_gated(node: Node) -> bool:
     )
 
 
-def may_merge(matmul: Node, own: Value | None = None) -> bool:
+def may_merge(matmul: Node, own: Value | None = None, devices: int = 1) -> bool:
     """Whether XLA would merge it with a twin. By default the smaller operand is its own."""
     operand = own.bytes if own else min(value.bytes for value in matmul.inputs[:2])
-    return operand + matmul.output.bytes <= _MERGED
+    return operand + matmul.output.bytes <= _MERGED * devices
 
 
 def _is_reshaped(value: Value) -> bool:

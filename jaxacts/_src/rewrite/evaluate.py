@@ -91,7 +91,7 @@ def _steps(plan: Plan, *, is_lean: bool) -> list[Step]:
             yield from itertools.chain.from_iterable(map(emit, parts))
 
     steps = [each for statement in plan.graph.statements for each in emit(statement)]
-    return by_need(steps, (), plan.graph)  # A replacement may read what follows its first output.
+    return by_need(steps, plan.graph)  # A replacement may read what follows its first output.
 
 
 def evaluate(

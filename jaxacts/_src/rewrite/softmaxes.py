@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxacts._src.rewrite import cpu
 from jaxacts._src.rewrite.candidates import Candidate, pattern
@@ -157,6 +157,36 @@ def _compute(rows: Rows, order: tuple[int, ...], dtype: Any, x: Array, where: An
     return in_order(order, function, *(view.placed(a, len(order)) for view, a in pairs if view))
 
 
+def _reading_in_order(y: Value, order: tuple[int, ...]) -> Iterator[Candidate]:
+    """The matmul after y, with y's rows in their order in memory, or XLA would transpose them."""
+    operand, axes = y, tuple(range(len(y.shape)))
+    while (node := operand.only_user) and node.name == "transpose":
+        operand, axes = node.output, tuple(axes[a] for a in node.params["permutation"])
+    if not node or node.name != "dot_general" or node.params.get("out_sharding") is not None:
+        return
+    side, params = node.inputs.index(operand), node.params
+    summed, batch = params["dimension_numbers"]
+    rows = [axis for a, axis in enumerate(axes) if a not in (*summed[side], *batch[side])]
+    stored = sorted(rows, key=order.index)
+    if [a for a in rows if y.shape[a] != 1] == [a for a in stored if y.shape[a] != 1]:
+        return
+
+    def moved(pair: Any) -> Any:
+        own = tuple(order.index(axes[a]) for a in pair[side])
+        return (pair[0], own) if side else (own, pair[1])
+
+    def compute(p: Array, v: Array) -> Array:
+        operands = (p.transpose(order), v)[:: -1 if side else 1]
+        numbers = moved(summed), moved(batch)
+        product = lax.dot_general_p.bind(*operands, **{**params, "dimension_numbers": numbers})
+        back, start = list(range(product.ndim)), product.ndim - len(rows) if side else len(batch[0])
+        back[start : start + len(rows)] = (start + stored.index(axis) for axis in rows)
+        return product.transpose(back)
+
+    inputs = {"p": y, "v": node.inputs[1 - side]}
+    yield Candidate("matmul", (node.output,), inputs, compute, is_local=True)
+
+
 def _repeatable(rows: Rows, rank: int, x: Array, where: Any = None) -> Array:
     x, flags = widen(rows.x.placed(x, rank)), rows.where and rows.where.placed(where, rank)
     return from_row_numbers(*softmax_call(x, rows.axes, flags))
@@ -173,29 +203,31 @@ def _softmaxes(node: Node, around: Surroundings) -> Iterator[Candidate]:
     keywords = {"axis": rows.axes[0] if len(rows.axes) == 1 else rows.axes}
     is_split = around.may_be_split(y, *rows.axes)
 
-    def in_memory_order(dtype: Any, last: int | None) -> Any:
+    def in_memory_order(dtype: Any, last: int | None) -> dict[str, Any]:
         stored = [to for a in around.memory_order(x, last) if (to := rows.x.axes[a]) is not None]
         order = own if stored == sorted(stored) else (*(a for a in own if a not in stored), *stored)
-        return partial(_compute, rows, order, dtype)
+        companions = () if dtype is None else tuple(_reading_in_order(y, order))
+        return {"compute": partial(_compute, rows, order, dtype), "companions": companions}
 
     def forms(dtype: Any, **fields: Any) -> Iterator[Candidate]:
-        compute = in_memory_order(dtype, None)
-        fields |= {"is_unfused_on_cpu": True, "is_local": True}
-        candidate = Candidate(found, (y,), inputs, compute, rows.name, keywords, **fields)
+        fields |= {"is_unfused_on_cpu": True, "is_local": True, **in_memory_order(dtype, None)}
+        candidate = Candidate(found, (y,), inputs, call=rows.name, keywords=keywords, **fields)
         if not is_split and x.aval.dtype == y.aval.dtype:
             # Only this kernel writes the gradient over the cotangent.
             working = 0 if candidate.save == "output" else y.bytes
             last = rows.x.axes.index(rows.axes[-1]) if rows.axes[-1] in rows.x.axes else -1
-            compute = in_memory_order(dtype, last)
-            yield replace(candidate, compute=compute, is_kernel=True, working=working)
+            yield replace(
+                candidate, is_kernel=True, working=working, **in_memory_order(dtype, last)
+            )
         # On the CPU, XLA would have fused the original and its cast into the matmul that reads y.
         passes = 2 * cpu.fuses_softmaxes(around) * (y is not node.output)
         yield replace(candidate, working=y.bytes, moves=passes * y.bytes)
 
-    if node.rule and around.context.keeper is Keeper.RECOMPUTE:  # JAX's rule keeps its result.
+    # Where a loop's checkpoint may repeat no reduction, JAX's rule would keep its whole result.
+    if around.context.keeper is Keeper.RECOMPUTE and node.rule and is_split:
         compute = partial(_repeatable, rows, len(own))
         candidate = Candidate(found, (y,), inputs, compute, rows.name, keywords, save="input")
-        yield replace(candidate, is_repeated=True, is_local=True, moves=(2 + is_split) * y.bytes)
+        yield replace(candidate, is_repeated=True, is_local=True, moves=3 * y.bytes)
     save, flags = around.settings(node).exact_save, tuple(inputs.values())[1:]
     is_safe = rows.name == "softmax" and y.aval.dtype.itemsize == 2 and _is_kept_by_product(y)
     is_possible = rows.name == "softmax" or x.aval.dtype == y.aval.dtype

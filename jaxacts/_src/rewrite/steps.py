@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxacts._src import internals
-from jaxacts._src.rewrite.graph import Graph, Node, Value, graph_of
+from jaxacts._src.rewrite.graph import Graph, Node, Value, graph_of, is_float
 from jaxacts._src.rewrite.replay import fingerprint
 from jaxacts._src.rewrite.surroundings import Surroundings
 
@@ -58,7 +58,7 @@ def run(
     return list(map(read, outputs))
 
 
-def by_need(steps: list[Step], first: Iterable[Step], graph: Graph) -> list[Step]:
+def by_need(steps: list[Step], graph: Graph, first: Iterable[Step] = ()) -> list[Step]:
     """Puts what a step needs before it, and starts with the `first`. Effects keep their order."""
     makers: dict[Any, Step] = {key: s for s in reversed(steps) for key in (s.node, *s.outputs)}
     ordered: dict[Node, Step] = {}
@@ -85,9 +85,8 @@ def by_line(steps: list[Step]) -> Iterator[Step]:
 
     def line(step: Step) -> Any:
         node = step.node
-        # JAX's check of key reuse fails on a jit that returns an array of keys, some of them used.
-        is_numeric = all(isinstance(getattr(v.aval, "dtype", None), np.dtype) for v in node.outputs)
-        is_simple = is_numeric and not (node.equation.effects or internals.bodies(node.params))
+        has_parts = node.equation.effects or internals.bodies(node.params)
+        is_simple = not (has_parts or _has_keys(node.outputs))
         return internals.line(node.source) if step.is_original and is_simple else node
 
     jitted: dict[Any, Any] = {}
@@ -109,27 +108,51 @@ def _has_users_rule(node: Node) -> bool:
     return bool(internals.rules(node.params)) and not internals.is_rule_of_jax(node.params)
 
 
-def _refuses(step: Step) -> bool:
-    """A checkpoint refuses an io_callback, and one in a derivative rule shows only when traced."""
+def _hides_an_effect(step: Step) -> bool:
+    """One in a derivative rule shows only when that is traced. A checkpoint would repeat it."""
+
+    def is_moving(aval: Any) -> bool:
+        return isinstance(aval, jax.core.ShapedArray) and is_float(aval)
+
+    def both_passes(arrays: list[Any]) -> Any:
+        def floats(moved: dict[int, Any]) -> list[Any]:
+            results = step.run([moved.get(i, array) for i, array in enumerate(arrays)])
+            return [array for array in results if is_moving(jax.typeof(array))]
+
+        moving = {i: arrays[i] for i, value in enumerate(step.reads) if is_moving(value.aval)}
+        results, pullback = jax.vjp(floats, moving)
+        return pullback(results)
+
     try:
-        jax.eval_shape(lambda arrays: jax.vjp(step.run, arrays)[0], [v.aval for v in step.reads])
-    except Exception as error:  # Any other is for a real differentiation to raise, if one comes.
-        return isinstance(error, NotImplementedError)
-    return False
+        return internals.has_side_effects(jax.make_jaxpr(both_passes)([v.aval for v in step.reads]))
+    except Exception:  # That is for a real differentiation to raise, if one comes.
+        return False
+
+
+def _has_keys(values: Iterable[Value]) -> bool:
+    """JAX's check of key reuse fails on a call with an array of keys, some of them used."""
+    return not all(isinstance(getattr(value.aval, "dtype", None), np.dtype) for value in values)
 
 
 def checkpointed(steps: list[Step], around: Surroundings) -> Iterator[Step]:
     """A loop's body, with a checkpoint around each stretch between the steps that stand apart."""
+    checks_keys = jax.config.values["jax_debug_key_reuse"]
+
+    def saves(*equation: Any) -> bool:
+        return not around.repeats(*equation)
+
     if apart := [step for step in steps if step.node in around.apart]:
-        steps = by_need(steps, apart, around.graph)  # Casts of weights then join their matmuls.
+        # What is needed later comes later, so that a cast of weights joins its matmul.
+        first = [step for step in apart if step.outputs]
+        steps = by_need(sorted(steps, key=lambda step: not step.outputs), around.graph, first)
     stretches = [list(own) for _, own in itertools.groupby(steps, lambda s: s.node in around.apart)]
     for index, own in enumerate(stretches):
         later = (value for other in stretches[index + 1 :] for s in other for value in s.reads)
-        whole = _bundle(own, {*later, *around.graph.outputs}.__contains__)._replace(
-            has_source=False
-        )
-        lean = whole._replace(
-            run=internals.checkpoint(whole.run, lambda *each: not around.repeats(*each))
-        )
-        may_refuse = any(_has_users_rule(step.node) for step in own)
-        yield whole if own[0].node in around.apart or (may_refuse and _refuses(lean)) else lean
+        whole = _bundle(own, {*later, *around.graph.outputs}.__contains__)
+        if not (
+            own[0].node in around.apart
+            or (checks_keys and len(stretches) > 1 and _has_keys([*whole.reads, *whole.outputs]))
+            or (any(_has_users_rule(step.node) for step in own) and _hides_an_effect(whole))
+        ):
+            whole = whole._replace(run=internals.checkpoint(whole.run, saves))
+        yield whole._replace(has_source=False)

@@ -11,11 +11,13 @@ import numpy as np
 
 from jaxacts._src import internals
 from jaxacts._src.core.settings import IMPLEMENTATION, SAVE, Choice
+from jaxacts._src.gated.projections import UNSHARED
 from jaxacts._src.int8.checkpoint import INT8_NAME
 from jaxacts._src.lowering.sharding import (
     automatic_devices,
     explicit_shards,
     likely_shards,
+    partitions,
     visible_meshes,
 )
 from jaxacts._src.rewrite import formulas
@@ -48,9 +50,12 @@ _OTHERS = (
 _FUSED = VIEWS | _SHIFTS | formulas.ELEMENTWISE - {"custom_jvp_call"} | set(_OTHERS.split())
 # Fused with these, a product is written in its own order, and their results follow that.
 _IN_ORDER = frozenset({"add", "mul", "div", "tanh", "select_n", "convert_element_type"})
+# The starts of the names of those that are cheap, unless their axes lie on several devices.
+_ALONG_AXES = "reduce_max", "reduce_sum", "reduce_window", "cum"
 # These only name a body. XLA fuses across their edges.
 _INLINED = frozenset({"jit", "closed_call", "shard_map"})
 KEPT_NAME = "jaxacts_kept"  # Makes a checkpoint keep an array.
+_KEEPING_NOTHING = None, jax.checkpoint_policies.nothing_saveable
 _USUAL_TRIPS = 8  # For a loop whose length is not known.
 
 
@@ -61,10 +66,18 @@ def is_fused(name: str, params: Mapping[str, Any]) -> bool:
     return name in _FUSED
 
 
+def _is_light_checkpoint(name: str, params: Mapping[str, Any]) -> bool:
+    """Whether it keeps nothing, and repeats only what a loop's checkpoint would."""
+    if name != "checkpoint" or params["policy"] not in _KEEPING_NOTHING:
+        return False
+    nodes = graph_of(internals.bodies(params)[0]).nodes
+    return all(is_fused(n.name, n.params) or n.name.startswith(_ALONG_AXES) for n in nodes)
+
+
 def _stands_apart(node: Node) -> bool:
     """From a loop's checkpoint, which would override another's policy and refuse an effect."""
     return (
-        node.name == "checkpoint"
+        (node.name == "checkpoint" and not _is_light_checkpoint(node.name, node.params))
         or (node.name == "custom_jvp_call" and internals.function_name(node.params) == INT8_CALL)
         or internals.has_side_effects(node.equation)
         or any(any(map(_stands_apart, graph_of(b).nodes)) for b in internals.bodies(node.params))
@@ -78,11 +91,7 @@ def before_views(value: Value) -> Value:
 
 
 def _is_product(value: Value) -> bool:
-    """Whether it is a matmul's result, perhaps times a number, that nothing else reads."""
-    node = (value := before_views(value)).producer
-    if node and node.name == "mul" and len(node.variables) == 1 and value.only_user:
-        return _is_product(node.variables[0])
-    return bool(value.made_by("dot_general") and value.only_user)
+    return bool((value := before_views(value)).made_by("dot_general") and value.only_user)
 
 
 class Keeper(Enum):
@@ -157,7 +166,7 @@ class Surroundings:
         return set(filter(_stands_apart, self.graph.nodes))
 
     def recomputes(self, node: Node) -> bool:
-        is_inside = self.apart.isdisjoint(user for value in node.outputs for user in value.users)
+        is_inside = self.apart.isdisjoint(u for v in node.outputs for u in v.users if u.outputs)
         return is_inside and self.repeats(node.name, node.params, *(v.aval for v in node.inputs))
 
     def repeats(self, name: str, params: Mapping[str, Any], *operands: Any) -> bool:
@@ -166,13 +175,19 @@ class Surroundings:
         if name == "gather":  # Only one that gives more than it reads.
             source, indices = operands
             sizes = source.size, math.prod([*indices.shape[:-1], *params["slice_sizes"]])
-            is_whole = not (is_split or any(source.sharding.spec))
+            is_whole = not (is_split or any(partitions(source)))
             return is_whole and all(type(n) is int for n in sizes) and sizes[0] < sizes[1]
-        if name in ("reduce_max", "reduce_sum"):  # XLA makes one kernel of a function of rows.
-            return not (is_split or any(operands[0].sharding.spec[a] for a in params["axes"]))
+        if name.startswith(_ALONG_AXES):
+            axes = params.get("axes", range(operands[0].ndim))
+            shards = (explicit_shards(operands[0], axis) > 1 for axis in axes)
+            return not (is_split or operands[0].sharding.spec.unreduced or any(shards))
+        is_rule_of_rows = name == "custom_jvp_call" and internals.is_rule_of_rows(params)
+        if is_rule_of_rows or _is_light_checkpoint(name, params):
+            nodes = graph_of(internals.bodies(params)[0]).nodes
+            return all(self.repeats(n.name, n.params, *(v.aval for v in n.inputs)) for n in nodes)
         if name == "name":
             return params["name"] not in (KEPT_NAME, INT8_NAME)
-        if name == "custom_jvp_call" and internals.function_name(params) == "jaxacts_unshared":
+        if name == "custom_jvp_call" and internals.function_name(params) == UNSHARED:
             return True
         if name == "jaxacts_forward":
             return params["op"].implementation.is_recomputed
@@ -241,6 +256,11 @@ class Surroundings:
         shards = (explicit_shards(value.aval, axis) for axis in axes or range(len(value.shape)))
         return max(shards, default=1) > 1 or (self.context.devices or 1) > 1
 
+    def devices(self, value: Value) -> int:
+        """Over how many the array may be split."""
+        explicit = (explicit_shards(value.aval, axis) for axis in range(len(value.shape)))
+        return (self.context.devices or 1) * math.prod(explicit)
+
     def can_pack_bits(self, value: Value, axis: int) -> bool:
         """Whether each device would hold whole bytes of a mask along this axis."""
         if not isinstance(length := value.shape[axis], int):
@@ -279,7 +299,7 @@ class Surroundings:
         elif node.name == "checkpoint":
             policy = node.params["policy"]
             if policy is not jax.checkpoint_policies.everything_saveable:
-                keeps_nothing = policy in (None, jax.checkpoint_policies.nothing_saveable)
+                keeps_nothing = policy in _KEEPING_NOTHING
                 keeps_nothing &= context.keeper is not Keeper.POLICY or context.keeps_nothing
                 context = context._replace(
                     keeper=Keeper.POLICY, policy=policy, holds=False, keeps_nothing=keeps_nothing

@@ -158,8 +158,10 @@ def read_rules(reader: "Reader", node: Node, frame: Frame) -> None:
     moving = [index for index, value in enumerate(node.inputs) if can_move(index, value)]
     cotangents = [Value(value.aval) for value in node.outputs if is_float(value.aval)]
     reader.dependent.update(cotangents)
+    reader.is_in_rules = True
     primal = reader.enter(internals.bodies(node.params)[0], node.inputs)
     both = reader.enter(_both_rules(node, moving), [*node.inputs, *cotangents])
+    reader.is_in_rules = False
     results, gradients = both[: len(primal)], both[len(primal) :]
     require(reader.forms.keys().isdisjoint([*primal, *results]))
 
@@ -173,7 +175,8 @@ def read_rules(reader: "Reader", node: Node, frame: Frame) -> None:
             pairs.append((node.inputs[index], gradient))
     handles, wanted = zip(*pairs, strict=True)
     kept = _residuals(reader.program, wanted, cotangents)
-    run = partial(_with_rule, reader.program, node.outputs, cotangents, wanted, kept)
+    calls_itself = all(value.made_by("custom_vjp_call") for value in results)
+    run = partial(_with_rule, reader.program, node.outputs, cotangents, wanted, kept, calls_itself)
     arguments = (
         lazy.lazy(lambda *arrays: arrays, *each) for each in (primal, results, handles, kept)
     )
@@ -238,6 +241,7 @@ def _with_rule(
     cotangents: Sequence[Value],
     wanted: Sequence[Expression],
     kept: Sequence[Expression],
+    calls_itself: bool,
     *arguments: Any,
 ) -> Any:
     types = list(map(jax.typeof, arguments[2]))
@@ -251,6 +255,11 @@ def _with_rule(
         gradients = (program.evaluate(each, known) for each in wanted)
         return None, None, tuple(map(lazy.as_type, gradients, types)), None
 
+    def forward(primal: Any, results: Any, handles: Any, residuals: Any) -> Any:
+        """If the user's calls the function itself, a second derivative takes the rule again."""
+        own = call(primal, results, handles, residuals) if calls_itself else typed(results)
+        return own, residuals
+
     call = jax.custom_vjp(lambda primal, *_: typed(primal))
-    call.defvjp(lambda _, results, __, residuals: (typed(results), residuals), backward)
+    call.defvjp(forward, backward)
     return call(*arguments)

@@ -37,6 +37,7 @@ class Labels:
     _moved: dict[Move, "Labels"] = field(default_factory=dict)
 
     def moved(self, move: Move) -> "Labels":
+        """The very same for an equal move, since labels are compared by identity."""
         return self._moved.setdefault(move, Labels(move.of_rows(self.indices)))
 
 

@@ -29,7 +29,7 @@ from jaxacts._src.rewrite.head.single_pass import Mask, Matmul, Projection, Sour
 from jaxacts._src.rewrite.views import View
 from jaxacts._src.runtime.dtypes import widen
 
-_BODIES = frozenset({"jit", "closed_call", "checkpoint"})
+_BODIES = frozenset({"jit", "closed_call", "checkpoint", "custom_vjp_call"})
 # The derivative rules of these functions of JAX and optax are those of their bodies.
 _TRUE_RULES = {"xlogy": "jax", "weighted_logsoftmax": "optax"}
 
@@ -59,6 +59,7 @@ class Reader:
         self.dependent: set[Value] = set()  # On a reduction of the logits.
         self.operands: list[Value] = []  # All that the forms' nodes read besides.
         self.node = matmuls[0].node
+        self.is_in_rules = False  # Those of a custom_vjp, in which no call is differentiated.
         self._plain: dict[tuple[Value, int], Described] = {}
 
     def read(self) -> None:
@@ -115,11 +116,14 @@ class Reader:
             self.forms[node.output] = indexing.overwritten(node, logits)
         elif node.is_jaxacts:
             calls.read_own(self, node, frame)
-        elif node.name == "custom_vjp_call":
+        elif node.name == "custom_vjp_call" and not self.is_in_rules:
             calls.read_rules(self, node, frame)
         else:
-            require(node.name in _BODIES or _has_true_rule(node))
+            rule = _true_rule(node)
+            require(node.name in _BODIES or rule)
             results = self.enter(internals.bodies(node.params)[0], node.inputs)
+            if rule == "weighted_logsoftmax":
+                results = [_before_its_guard(results[0])]
             for value, result in zip(node.outputs, results, strict=True):
                 if result in self.forms:
                     self.forms[value] = self.forms[result]
@@ -275,7 +279,16 @@ def _widened(array: Any) -> Any:
     return widen(array) if jnp.issubdtype(array.dtype, jnp.floating) else array
 
 
-def _has_true_rule(node: Node) -> bool:
+def _true_rule(node: Node) -> str | None:
     rule = rule_of(node) if node.name == "custom_jvp_call" else None
     name, _, file = rule[1].partition(" at ") if rule else ("", "", "")
-    return name in _TRUE_RULES and f"/{_TRUE_RULES[name]}/" in file.replace("\\", "/")
+    is_known = name in _TRUE_RULES and f"/{_TRUE_RULES[name]}/" in file.replace("\\", "/")
+    return name if is_known else None
+
+
+def _before_its_guard(result: Value) -> Value:
+    """Of where(w != 0, w · log p, 0), whose rule gives w a gradient at 0 too."""
+    guard = result.made_by("select_n")
+    require(guard)
+    assert guard is not None
+    return guard.inputs[-1]

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxacts._src.loss.statistics import EVEN_TARGET
 from jaxacts._src.rewrite.head import lazy
 from jaxacts._src.rewrite.head.forms import (
     ONE,
@@ -73,17 +74,24 @@ class Reductions:
         number = frame.placed(Statistic(name, factor.source, labels=located, **more).number())
         return lazy.stopped(number) if factor.is_stopped else number
 
-    def _sum_of_all(self, monomial: Monomial, form: Form, *, inside: bool) -> Expression:
+    def _sum_over(
+        self, monomial: Monomial, form: Form, left_out: Labels | None, *, inside: bool
+    ) -> Expression:
         (weight, gap), frame = monomial, form.frame
         assert frame is not None
         if weight and gap:
             # One sum cannot stop the gradient of only one of its live factors.
             require(len({each.is_stopped for each in (weight, gap) if each.source.is_live}) < 2)
+            require(left_out is None)
             weight = weight._replace(is_stopped=weight.is_stopped or gap.is_stopped)
             return self.read("weighted", weight, frame, rate=weight.rate, other=gap.source)
         if weight:
-            return self.read("total", weight, frame, rate=weight.rate)
-        return self.read("spread", gap, frame) if gap else _count(form.mask, frame, inside=inside)
+            name = "others" if left_out else "total"
+            return self.read(name, weight, frame, left_out, rate=weight.rate)
+        if gap:
+            return self.read("other_gaps" if left_out else "spread", gap, frame, left_out)
+        is_there = left_out is not None and self._is_on_side(left_out, form, inside=inside)
+        return lazy.add(_count(form.mask, frame, inside=inside), lazy.where(is_there, -1.0, 0.0))
 
     def parts(
         self, monomial: Monomial, choice: Choice, form: Form, *, inside: bool, may_overlap: bool
@@ -96,22 +104,15 @@ class Reductions:
         (weight, gap), (labels, at_label, elsewhere), frame = monomial, choice, form.frame
         assert frame is not None
         require(inside or monomial == ONE)
-        if labels is None:
-            yield elsewhere, self._sum_of_all(monomial, form, inside=inside)
+        # The sums of gaps come scaled down, so that masks of the lowest float do not overflow them.
+        others = lazy.multiply(elsewhere, 1 / EVEN_TARGET if gap and not weight else 1.0)
+        if not lazy.equals(elsewhere, 0):
+            left_out = None if may_overlap else labels
+            yield others, self._sum_over(monomial, form, left_out, inside=inside)
+        at_label = lazy.subtract(at_label, elsewhere) if may_overlap else at_label
+        if labels is None or lazy.equals(at_label, 0):
             return
         is_there = self._is_on_side(labels, form, inside=inside)
-        if lazy.equals(elsewhere, 0):
-            pass
-        elif may_overlap:
-            yield elsewhere, self._sum_of_all(monomial, form, inside=inside)
-            at_label = lazy.subtract(at_label, elsewhere)
-        elif factor := weight or gap:
-            require(not (weight and gap))
-            name, rate = ("others", factor.rate) if weight else ("other_gaps", None)
-            yield elsewhere, self.read(name, factor, frame, labels, rate=rate)
-        else:
-            count = _count(form.mask, frame, inside=inside)
-            yield elsewhere, lazy.add(count, lazy.where(is_there, -1.0, 0.0))
 
         def label_gap(factor: Factor) -> Expression:
             return lazy.where(is_there, self.read("label_logit", factor, frame, labels), 0.0)

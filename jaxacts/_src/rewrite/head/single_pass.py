@@ -12,7 +12,6 @@ from jax import Array, lax
 from jaxacts._src.loss import arguments
 from jaxacts._src.loss.heads import Head, Softmax
 from jaxacts._src.loss.linear import linear_summaries
-from jaxacts._src.loss.statistics import EVEN_TARGET
 from jaxacts._src.loss.summary import Summary, weighted
 from jaxacts._src.lowering.sharding import explicit_shards
 from jaxacts._src.rewrite.graph import Node, Value, is_float
@@ -163,7 +162,7 @@ class Statistic(NamedTuple):
             if self.name == "label_logit":
                 return row.label_gap
             if self.name in ("spread", "other_gaps"):
-                return row.times_scale(row[self.name] / EVEN_TARGET)
+                return row.times_scale(row[self.name])
             if self.name == "tied":
                 return row.times_scale(_mean_of_ties(row["tied"], row["ties"]))
             return row[self.name]

@@ -87,6 +87,7 @@ class Ledger:
     def _worth_holding(self) -> Iterator[Node]:
         """What the checkpoint should keep although it would compute it again."""
         around, is_ours = self._around, self._keeper is Keeper.RECOMPUTE
+        is_split = (around.context.devices or 1) > 1
         # For each array, the bytes that are kept for its sake alone.
         behind = {value: value.bytes for value, known in around.inputs.items() if known.is_carried}
         for node in around.graph.nodes:
@@ -104,7 +105,9 @@ class Ledger:
                 needs = self._needs(node)
                 size = sum(behind.get(v, 0) for v in node.inputs if v.only_user and v not in needs)
                 behind[y] = 0 if y in needs else min(size, y.bytes)
-                if size > y.bytes:
+                # On a mesh, adding a bias again could gather it again.
+                is_safer = is_ours and is_split and node.name == "add"
+                if size > y.bytes or (size == y.bytes and is_safer):
                     yield node
 
     def _is_recomputed(self, value: Value) -> bool:

@@ -19,7 +19,7 @@ from jaxacts._src.rewrite.graph import (
     Value,
     is_float,
 )
-from jaxacts._src.rewrite.surroundings import VIEWS, Keeper, Surroundings
+from jaxacts._src.rewrite.surroundings import VIEWS, Keeper, Surroundings, is_fused
 from jaxacts._src.rewrite.views import View, after_narrowing, before_widening, in_order
 from jaxacts._src.runtime.dtypes import widen
 from jaxacts._src.softmax.operation import apply
@@ -148,6 +148,15 @@ def _is_kept_by_product(value: Value) -> bool:
     )
 
 
+def _starts_narrow(x: Value, y: Value) -> bool:
+    """Whether the scores were no wider than y, before any mask or bias."""
+    while x.bytes > y.bytes and (node := x.producer) and is_fused(node.name, node.params):
+        if not (floats := [v for v in node.variables if v.is_supported]):
+            break
+        x = max(floats, key=lambda value: len(View.of(value).spans))
+    return x.bytes <= y.bytes
+
+
 def _compute(rows: Rows, order: tuple[int, ...], dtype: Any, x: Array, where: Any = None) -> Array:
     def function(x: Array, where: Any = None) -> Array:
         call = softmax_call(x, [order.index(axis) for axis in rows.axes], where)
@@ -219,8 +228,8 @@ def _softmaxes(node: Node, around: Surroundings) -> Iterator[Candidate]:
             yield replace(
                 candidate, is_kernel=True, working=working, **in_memory_order(dtype, last)
             )
-        # On the CPU, XLA would have fused the original and its cast into the matmul that reads y.
-        passes = 2 * cpu.fuses_softmaxes(around) * (y is not node.output)
+        # On the CPU, XLA would have fused a softmax of float32 scores into the matmul that reads y.
+        passes = 2 * (cpu.fuses_softmaxes(around) and not _starts_narrow(x, y))
         yield replace(candidate, working=y.bytes, moves=passes * y.bytes)
 
     # Where a loop's checkpoint may repeat no reduction, JAX's rule would keep its whole result.

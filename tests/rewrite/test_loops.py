@@ -14,7 +14,7 @@ from jax.experimental import io_callback
 import jaxacts
 from jaxacts._src.rewrite.graph import trace
 from jaxacts._src.rewrite.plan import Plan
-from jaxacts._src.rewrite.surroundings import Context, Surroundings
+from jaxacts._src.rewrite.repetition import Repetition
 from models import MODELS
 from models.model import array
 from tests.rewrite.programs import (
@@ -117,6 +117,9 @@ def _printing(x):
 APART = {
     "a checkpoint": jax.checkpoint(lambda x: x @ (x.T @ x) / len(x)),
     "a checkpoint in a jit": jax.jit(lambda x: jax.checkpoint(lambda x: x @ (x.T @ x))(x) / len(x)),
+    "a checkpoint that keeps all": jax.checkpoint(
+        lambda x: jnp.tanh(x), policy=jax.checkpoint_policies.everything_saveable
+    ),
     "an effect": _printing,
 }
 
@@ -193,10 +196,9 @@ def test_a_loops_checkpoint_covers_what_derivatives_compute():
         lax.rsqrt,
         dropout,
     ]
-    on_one_device = Context((), settings=None, devices=1, is_certain=True, may_run_on_cpu=False)
     for function in functions:
         graph = trace(lambda x, f=function: jax.jvp(f, (x,), (x,)), ((4,), "float32"))
-        recomputes = Surroundings(graph, on_one_device).recomputes
+        recomputes = Repetition(graph, 1).recomputes
         assert [node.name for node in graph.nodes if not recomputes(node)] == []
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxacts._src.rewrite.candidates import Candidate
 from jaxacts._src.rewrite.graph import PRODUCTS, Node, Value
+from jaxacts._src.rewrite.repetition import Repetition
 from jaxacts._src.rewrite.surroundings import VIEWS, Keeper, Surroundings, before_views, is_fused
 
 # The derivatives of these read the result, and those of other elementwise primitives the operands.
@@ -53,6 +54,7 @@ class Ledger:
         self._around = around
         self._keeper, self._trips = around.context.keeper, around.context.trips
         self._recomputed: dict[Value, bool] = {}
+        self.repetition = Repetition(around.graph, around.context.devices)
         self.held = set(self._worth_holding() if around.context.holds else ())
         self.readers: Counter[Value] = Counter()
         costs, nodes = [Cost()], around.graph.nodes
@@ -82,12 +84,11 @@ class Ledger:
         if self._keeper is Keeper.POLICY:
             return self._around.is_saved(node)
         whole = node.rule if node.rule and node.output in node.rule.outputs else node
-        return not self._around.recomputes(whole)
+        return not self.repetition.recomputes(whole)
 
     def _worth_holding(self) -> Iterator[Node]:
         """What the checkpoint should keep although it would compute it again."""
         around, is_ours = self._around, self._keeper is Keeper.RECOMPUTE
-        is_split = (around.context.devices or 1) > 1
         # For each array, the bytes that are kept for its sake alone.
         behind = {value: value.bytes for value, known in around.inputs.items() if known.is_carried}
         for node in around.graph.nodes:
@@ -106,7 +107,7 @@ class Ledger:
                 size = sum(behind.get(v, 0) for v in node.inputs if v.only_user and v not in needs)
                 behind[y] = 0 if y in needs else min(size, y.bytes)
                 # On a mesh, adding a bias again could gather it again.
-                is_safer = is_ours and is_split and node.name == "add"
+                is_safer = is_ours and self.repetition.is_split and node.name == "add"
                 if size > y.bytes or (size == y.bytes and is_safer):
                     yield node
 

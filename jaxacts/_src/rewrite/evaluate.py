@@ -68,7 +68,7 @@ def _steps(plan: Plan, *, is_lean: bool) -> list[Step]:
     needed = set(plan.graph.needed(lambda node: new[node].reads if node in new else node.inputs))
     touched = set(plan.graph.nodes) - needed | set(new)
     touched.update(node for node in plan.inner if plan.changes_body(node))
-    touched.update(plan.around.apart if is_lean else ())
+    touched.update(plan.ledger.repetition.apart if is_lean else ())
     for each in replacements:  # Here a call could join one of its results to one of its operands.
         last = max((value.producer.index for value in each.reads if value.producer), default=0)
         if each.root.index < last:
@@ -104,7 +104,7 @@ def evaluate(
     """The arguments start with the graph's constants. A lean body gets a loop's checkpoint."""
     graph, steps = plan.graph, _steps(plan, is_lean=is_lean)
     if is_lean:
-        steps = list(checkpointed(steps, plan.around))
+        steps = list(checkpointed(steps, graph, plan.ledger.repetition))
     elif internals.is_staged() and any(internals.differentiated(arguments) or ()):
         steps = list(by_line(steps))
     return run(steps, [*graph.constants, *graph.inputs], graph.outputs, arguments, receive)

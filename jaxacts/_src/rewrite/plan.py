@@ -55,9 +55,11 @@ class Plan:
 
     def checkpoints(self, node: Node) -> bool:
         """Whether its bodies get one. Under an outer loop's alone, a loop would stack all again."""
-        keeper = self.inner[node][0].around.context.keeper
-        is_own = keeper is Keeper.RECOMPUTE and (node.name == "scan" or node in self.around.apart)
-        return is_own and any(plan.around.active for plan in self.inner[node])
+        return (
+            self.inner[node][0].around.context.keeper is Keeper.RECOMPUTE
+            and (node.name == "scan" or node in self.ledger.repetition.apart)
+            and any(plan.around.active for plan in self.inner[node])
+        )
 
     def changes_body(self, node: Node) -> bool:
         return self.checkpoints(node) or any(plan.changes for plan in self.inner[node])

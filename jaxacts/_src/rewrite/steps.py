@@ -11,8 +11,8 @@ import numpy as np
 
 from jaxacts._src import internals
 from jaxacts._src.rewrite.graph import Graph, Node, Value, graph_of, is_float
+from jaxacts._src.rewrite.repetition import Repetition
 from jaxacts._src.rewrite.replay import fingerprint
-from jaxacts._src.rewrite.surroundings import Surroundings
 
 
 class Step(NamedTuple):
@@ -134,23 +134,25 @@ def _has_keys(values: Iterable[Value]) -> bool:
     return not all(isinstance(getattr(value.aval, "dtype", None), np.dtype) for value in values)
 
 
-def checkpointed(steps: list[Step], around: Surroundings) -> Iterator[Step]:
+def checkpointed(steps: list[Step], graph: Graph, repetition: Repetition) -> Iterator[Step]:
     """A loop's body, with a checkpoint around each stretch between the steps that stand apart."""
     checks_keys = jax.config.values["jax_debug_key_reuse"]
 
     def saves(*equation: Any) -> bool:
-        return not around.repeats(*equation)
+        return not repetition.repeats(*equation)
 
-    if apart := [step for step in steps if step.node in around.apart]:
+    if apart := [step for step in steps if step.node in repetition.apart]:
         # What is needed later comes later, so that a cast of weights joins its matmul.
         first = [step for step in apart if step.outputs]
-        steps = by_need(sorted(steps, key=lambda step: not step.outputs), around.graph, first)
-    stretches = [list(own) for _, own in itertools.groupby(steps, lambda s: s.node in around.apart)]
+        steps = by_need(sorted(steps, key=lambda step: not step.outputs), graph, first)
+    stretches = [
+        list(own) for _, own in itertools.groupby(steps, lambda s: s.node in repetition.apart)
+    ]
     for index, own in enumerate(stretches):
         later = (value for other in stretches[index + 1 :] for s in other for value in s.reads)
-        whole = _bundle(own, {*later, *around.graph.outputs}.__contains__)
+        whole = _bundle(own, {*later, *graph.outputs}.__contains__)
         if not (
-            own[0].node in around.apart
+            own[0].node in repetition.apart
             or (checks_keys and len(stretches) > 1 and _has_keys([*whole.reads, *whole.outputs]))
             or (any(_has_users_rule(step.node) for step in own) and _hides_an_effect(whole))
         ):

@@ -3,27 +3,21 @@
 import math
 from collections.abc import Mapping
 from enum import Enum
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from jaxacts._src import internals
 from jaxacts._src.core.settings import IMPLEMENTATION, SAVE, Choice
-from jaxacts._src.gated.projections import UNSHARED
-from jaxacts._src.int8.checkpoint import INT8_NAME
 from jaxacts._src.lowering.sharding import (
     automatic_devices,
     explicit_shards,
     likely_shards,
-    partitions,
     visible_meshes,
 )
 from jaxacts._src.rewrite import formulas
 from jaxacts._src.rewrite.graph import (
     IDENTITIES,
-    INT8_CALL,
     PRODUCTS,
     Graph,
     Node,
@@ -35,10 +29,10 @@ from jaxacts._src.rewrite.graph import (
 from jaxacts._src.rewrite.views import View
 
 # These may move data between devices, but on one they move none.
-_PLACEMENTS = frozenset({"sharding_constraint", "reshard"})
-VIEWS = IDENTITIES | _PLACEMENTS | {"reshape", "squeeze", "transpose", "name", "stop_gradient"}
+PLACEMENTS = frozenset({"sharding_constraint", "reshard"})
+VIEWS = IDENTITIES | PLACEMENTS | {"reshape", "squeeze", "transpose", "name", "stop_gradient"}
 # Along an axis that XLA has split, these send elements to other devices.
-_SHIFTS = frozenset({"slice", "split", "concatenate", "pad", "rev", "tile"})
+SHIFTS = frozenset({"slice", "split", "concatenate", "pad", "rev", "tile"})
 _OTHERS = (
     "add_any and or not xor ne is_finite sign clamp floor ceil round rem rsqrt exp2 sin cos erf_inv"
     " nextafter reduce_precision convert_element_type bitcast_convert_type broadcast_in_dim iota"
@@ -47,15 +41,13 @@ _OTHERS = (
     " jaxacts_linked"
 )
 # XLA computes these inside the kernels that read them.
-_FUSED = VIEWS | _SHIFTS | formulas.ELEMENTWISE - {"custom_jvp_call"} | set(_OTHERS.split())
+_FUSED = VIEWS | SHIFTS | formulas.ELEMENTWISE - {"custom_jvp_call"} | set(_OTHERS.split())
 # Fused with these, a product is written in its own order, and their results follow that.
 _IN_ORDER = frozenset({"add", "mul", "div", "tanh", "select_n", "convert_element_type"})
-# The starts of the names of those that are cheap, unless their axes lie on several devices.
-_ALONG_AXES = "reduce_max", "reduce_sum", "reduce_window", "cum"
 # These only name a body. XLA fuses across their edges.
 _INLINED = frozenset({"jit", "closed_call", "shard_map"})
 KEPT_NAME = "jaxacts_kept"  # Makes a checkpoint keep an array.
-_KEEPING_NOTHING = None, jax.checkpoint_policies.nothing_saveable
+KEEPING_NOTHING = None, jax.checkpoint_policies.nothing_saveable
 _USUAL_TRIPS = 8  # For a loop whose length is not known.
 
 
@@ -64,24 +56,6 @@ def is_fused(name: str, params: Mapping[str, Any]) -> bool:
         nodes = graph_of(internals.bodies(params)[0]).nodes
         return all(is_fused(node.name, node.params) for node in nodes)
     return name in _FUSED
-
-
-def _is_light_checkpoint(name: str, params: Mapping[str, Any]) -> bool:
-    """Whether it keeps nothing, and repeats only what a loop's checkpoint would."""
-    if name != "checkpoint" or params["policy"] not in _KEEPING_NOTHING:
-        return False
-    nodes = graph_of(internals.bodies(params)[0]).nodes
-    return all(is_fused(n.name, n.params) or n.name.startswith(_ALONG_AXES) for n in nodes)
-
-
-def _stands_apart(node: Node) -> bool:
-    """From a loop's checkpoint, which would override another's policy and refuse an effect."""
-    return (
-        (node.name == "checkpoint" and not _is_light_checkpoint(node.name, node.params))
-        or (node.name == "custom_jvp_call" and internals.function_name(node.params) == INT8_CALL)
-        or internals.has_side_effects(node.equation)
-        or any(any(map(_stands_apart, graph_of(b).nodes)) for b in internals.bodies(node.params))
-    )
 
 
 def before_views(value: Value) -> Value:
@@ -160,41 +134,6 @@ class Surroundings:
         scopes, (save, implementation) = internals.scopes(node.source), self.context.settings
         inner = IMPLEMENTATION.in_scopes(scopes)
         return Settings(SAVE.in_scopes(scopes) or save, Choice(inner) if inner else implementation)
-
-    @cached_property
-    def apart(self) -> set[Node]:
-        return set(filter(_stands_apart, self.graph.nodes))
-
-    def recomputes(self, node: Node) -> bool:
-        is_inside = self.apart.isdisjoint(u for v in node.outputs for u in v.users if u.outputs)
-        return is_inside and self.repeats(node.name, node.params, *(v.aval for v in node.inputs))
-
-    def repeats(self, name: str, params: Mapping[str, Any], *operands: Any) -> bool:
-        """Under the checkpoint that `optimize` gives a loop, which repeats no collective."""
-        is_split = (self.context.devices or 1) > 1
-        if name == "gather":  # Only one that gives more than it reads.
-            source, indices = operands
-            sizes = source.size, math.prod([*indices.shape[:-1], *params["slice_sizes"]])
-            is_whole = not (is_split or any(partitions(source)))
-            return is_whole and all(type(n) is int for n in sizes) and sizes[0] < sizes[1]
-        if name.startswith(_ALONG_AXES):
-            axes = params.get("axes", range(operands[0].ndim))
-            shards = (explicit_shards(operands[0], axis) > 1 for axis in axes)
-            return not (is_split or operands[0].sharding.spec.unreduced or any(shards))
-        is_rule_of_rows = name == "custom_jvp_call" and internals.is_rule_of_rows(params)
-        if is_rule_of_rows or _is_light_checkpoint(name, params):
-            nodes = graph_of(internals.bodies(params)[0]).nodes
-            return all(self.repeats(n.name, n.params, *(v.aval for v in n.inputs)) for n in nodes)
-        if name == "name":
-            return params["name"] not in (KEPT_NAME, INT8_NAME)
-        if name == "custom_jvp_call" and internals.function_name(params) == UNSHARED:
-            return True
-        if name == "jaxacts_forward":
-            return params["op"].implementation.is_recomputed
-        if name == "convert_element_type" and (dtype := params["new_dtype"]) != np.bool_:
-            return dtype.itemsize > 1  # What is quantized was meant to be kept.
-        may_exchange = name in _PLACEMENTS or (name in _SHIFTS and is_split)
-        return not may_exchange and is_fused(name, params)
 
     def is_saved(self, node: Node) -> bool:
         """Whether the policy of the user's checkpoint keeps the node's results on the device."""
@@ -297,12 +236,12 @@ class Surroundings:
             mesh, manual = node.params["mesh"], node.params["newly_manual_axes"]
             context = context._replace(devices=automatic_devices([mesh], manual))
         elif node.name == "checkpoint":
-            policy = node.params["policy"]
+            policy, context = node.params["policy"], context._replace(holds=False)
             if policy is not jax.checkpoint_policies.everything_saveable:
-                keeps_nothing = policy in _KEEPING_NOTHING
+                keeps_nothing = policy in KEEPING_NOTHING
                 keeps_nothing &= context.keeper is not Keeper.POLICY or context.keeps_nothing
                 context = context._replace(
-                    keeper=Keeper.POLICY, policy=policy, holds=False, keeps_nothing=keeps_nothing
+                    keeper=Keeper.POLICY, policy=policy, keeps_nothing=keeps_nothing
                 )
                 if node.params is not node.equation.params:  # jax_remat3 sees no rule's names.
                     context = context._replace(policy=None)

@@ -9,7 +9,11 @@ import numpy as np
 from jax import lax
 
 import jaxacts
+from models.model import array
 
+TOKENS, WIDTH, HIDDEN = 4096, 256, 1024
+ARGUMENTS = array(TOKENS, WIDTH), array(WIDTH, HIDDEN), array(HIDDEN, WIDTH)
+HIDDEN_BYTES = 2 * TOKENS * HIDDEN
 C = math.sqrt(2 / math.pi)
 WITH_JAX = jnp.sqrt(2 / jnp.pi)
 

@@ -19,6 +19,9 @@ from models import MODELS, Step
 from models.costs import program
 from models.model import array
 from tests.rewrite.programs import (
+    ARGUMENTS,
+    HIDDEN_BYTES,
+    TOKENS,
     assert_same_results,
     between_products,
     dropout,
@@ -28,9 +31,6 @@ from tests.rewrite.programs import (
     scanned,
 )
 
-TOKENS, WIDTH, HIDDEN = 4096, 256, 1024
-ARGUMENTS = array(TOKENS, WIDTH), array(WIDTH, HIDDEN), array(HIDDEN, WIDTH)
-HIDDEN_BYTES = 2 * TOKENS * HIDDEN
 gelu_block = between_products(jax.nn.gelu)
 
 

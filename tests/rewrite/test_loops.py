@@ -18,6 +18,8 @@ from jaxacts._src.rewrite.repetition import Repetition
 from models import MODELS
 from models.model import array
 from tests.rewrite.programs import (
+    ARGUMENTS,
+    HIDDEN_BYTES,
     assert_same_results,
     between_products,
     dropout,
@@ -26,9 +28,6 @@ from tests.rewrite.programs import (
     replacements,
     scanned,
 )
-
-ARGUMENTS = array(4096, 256), array(256, 1024), array(1024, 256)
-HIDDEN_BYTES = 2 * 4096 * 1024
 
 
 def _lstm(x, w, _):

@@ -217,3 +217,14 @@ def test_the_line_of_an_equation():
 def test_a_transpose_can_be_seen():
     assert seen_under(jax.grad, lambda x: internals.was_just_transposed(x.T.astype(jnp.bfloat16)))
     assert not seen_under(jax.grad, lambda x: internals.was_just_transposed(x + 1))
+
+
+def test_a_rule_of_jax_s_is_told_from_a_user_s():
+    own = jax.custom_jvp(lambda x: x)
+    own.defjvps(lambda dx, *_: dx)  # As relu does, so the rule itself lies in JAX.
+
+    def is_jax_s(function):
+        (equation,) = jax.make_jaxpr(function)(1.0).eqns
+        return internals.is_rule_of_jax(internals.describe(equation.primitive, equation.params)[1])
+
+    assert is_jax_s(jax.nn.relu) and not is_jax_s(own)

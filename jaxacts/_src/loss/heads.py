@@ -97,10 +97,11 @@ def sums(
         weights, leads, count = rows.weights(gaps[index]), rows.leads(peak), rows.logits.shape[-1]
         summands = {weighted(other): product(weights, each) for other, each in enumerate(gaps)} | {
             "total": weights,
-            "other_gaps": rows.at_label(0, EVEN_TARGET * gaps[index]),
             "ties": leads.astype(weights.dtype),
             "tied": jnp.where(leads, gaps[index], 0),
         }
+        if "other_gaps" in extras:
+            summands["other_gaps"] = rows.at_label(0, EVEN_TARGET * gaps[index])
         found = rows.sums(peak) | {n: each.sum(-1) for n, each in summands.items() if n in extras}
         if "argmax" in extras:  # Unlike jnp.argmax, a plain maximum joins the sums in one kernel.
             found["argmax"] = -jnp.where(leads, count - rows.classes(), 0).max(-1) % count

@@ -28,6 +28,11 @@ def explicit_shards(aval: ShapedArray, axis: int) -> int:
     )
 
 
+def explicit_devices(aval: ShapedArray) -> int:
+    """Into how many parts the type splits the whole array."""
+    return math.prod(explicit_shards(aval, axis) for axis in range(aval.ndim))
+
+
 def visible_meshes(*placed: Any) -> list[AbstractMesh]:
     """The current one, and those that these types or shardings name.
 

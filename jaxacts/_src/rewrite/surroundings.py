@@ -1,6 +1,5 @@
 """What is known of a graph's arrays: which are differentiated, and which are in memory anyway."""
 
-import math
 from collections.abc import Mapping
 from enum import Enum
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from jaxacts._src import internals
 from jaxacts._src.core.settings import IMPLEMENTATION, SAVE, Choice
 from jaxacts._src.lowering.sharding import (
     automatic_devices,
+    explicit_devices,
     explicit_shards,
     likely_shards,
     visible_meshes,
@@ -197,8 +197,7 @@ class Surroundings:
 
     def devices(self, value: Value) -> int:
         """Over how many the array may be split."""
-        explicit = (explicit_shards(value.aval, axis) for axis in range(len(value.shape)))
-        return (self.context.devices or 1) * math.prod(explicit)
+        return (self.context.devices or 1) * explicit_devices(value.aval)
 
     def can_pack_bits(self, value: Value, axis: int) -> bool:
         """Whether each device would hold whole bytes of a mask along this axis."""

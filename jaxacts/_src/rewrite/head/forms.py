@@ -10,7 +10,6 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
 from typing import Any, NamedTuple
 
 from jaxacts._src.loss.statistics import rounded
@@ -108,11 +107,6 @@ def _collected(terms: Iterable[tuple[Monomial, Choice]]) -> Terms:
     return {m: c for m, c in total.items() if c.labels or not lazy.equals(c.elsewhere, 0)}
 
 
-def _termwise(function: Callable[..., Choice], first: Terms, second: Terms) -> Terms:
-    monomials = {**first, **second}
-    return _collected((m, function(first.get(m, _ZERO), second.get(m, _ZERO))) for m in monomials)
-
-
 def _product(first: Terms, second: Terms) -> Terms:
     def times(a: Expression, b: Expression) -> Expression:
         return lazy.weigh(b, a) if lazy.is_positive(b) else lazy.weigh(a, b)
@@ -164,14 +158,27 @@ class Form:
         )
         return Form(terms, first.frame, first.mask, outside, guards)
 
+    def _termwise(
+        self, function: Callable[..., Expression], other: "Form", *before: Choice
+    ) -> "Form":
+        """Applies it to `before` and to the two forms' coefficients of each monomial."""
+
+        def combined(first: Terms, second: Terms) -> Terms:
+            return _collected(
+                (m, Choice.map(function, *before, first.get(m, _ZERO), second.get(m, _ZERO)))
+                for m in {**first, **second}
+            )
+
+        return self.pointwise(combined, other)
+
     def plus(self, other: "Form") -> "Form":
-        return self.pointwise(partial(_termwise, partial(Choice.map, lazy.add)), other)
+        return self._termwise(lazy.add, other)
 
     def minus(self, other: "Form") -> "Form":
-        return self.pointwise(partial(_termwise, partial(Choice.map, lazy.subtract)), other)
+        return self._termwise(lazy.subtract, other)
 
     def where(self, condition: Choice, other: "Form") -> "Form":
-        return self.pointwise(partial(_termwise, partial(Choice.map, lazy.where, condition)), other)
+        return self._termwise(lazy.where, other, condition)
 
     def times(self, other: "Form") -> "Form":
         product = self.pointwise(_product, other)

@@ -10,7 +10,7 @@ from typing import Any
 from jaxacts._src.internals import has_side_effects
 from jaxacts._src.loss.chunks import repeated_bytes, working_bytes
 from jaxacts._src.loss.heads import Head
-from jaxacts._src.lowering.sharding import explicit_shards
+from jaxacts._src.lowering.sharding import explicit_devices
 from jaxacts._src.rewrite import explanation
 from jaxacts._src.rewrite.candidates import Candidate, pattern
 from jaxacts._src.rewrite.graph import PRODUCTS, SCOPES, Graph, Node, Value, graph_of
@@ -46,8 +46,7 @@ def _moves(reader: Reader) -> int:
 
 def is_large(matmul: Matmul) -> bool:
     logits = matmul.node.output
-    explicit = math.prod(explicit_shards(logits.aval, axis) for axis in range(len(logits.shape)))
-    is_worth_it = logits.bytes >= _LARGE * explicit * matmul.devices
+    is_worth_it = logits.bytes >= _LARGE * explicit_devices(logits.aval) * matmul.devices
     return is_worth_it and _needed(matmul) <= _MOST_NEEDED * logits.bytes
 
 

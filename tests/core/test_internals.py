@@ -227,4 +227,6 @@ def test_a_rule_of_jax_s_is_told_from_a_user_s():
         (equation,) = jax.make_jaxpr(function)(1.0).eqns
         return internals.is_rule_of_jax(internals.describe(equation.primitive, equation.params)[1])
 
-    assert is_jax_s(jax.nn.relu) and not is_jax_s(own)
+    assert not is_jax_s(own)
+    # With jax_custom_jvp3 a rule has no source, so relu's counts as a user's and is checked too.
+    assert is_jax_s(jax.nn.relu) == (not getattr(jax.config, "jax_custom_jvp3", False))
